@@ -7,6 +7,7 @@ Only the entry's imports are run, with no network. Installing runs the checkouts
 """
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from typing import Any
 
 DOCTOR = str(Path(sys.executable).with_name("doctor"))
 GPU = ("--gpu", "rtx5090", "--json")
+MOST_SECONDS = 600
 IMPORTS = """
 import ast, os, sys
 entry = sys.argv.pop()
@@ -54,7 +56,11 @@ def install(checkout: Path, entry: str) -> list[str]:
 def plain(checkout: Path, entry: str) -> list[str]:
     wanted = ["-r", "requirements.txt"] if (checkout / "requirements.txt").is_file() else ["-e", "."]
     _run(checkout, "uv", "venv", "--no-project", ".venv")
-    installed = _run(checkout, "uv", "pip", "install", "--python", ".venv", *wanted)
+    command = ["uv", "pip", "install", "--python", ".venv", *wanted]
+    # No torch before 2.7 has sm_120, and its gigabytes would tell nothing more.
+    if old := re.search(r"\+ torch==(?:1|2\.[0-6])\.\S+", _run(checkout, *command, "--dry-run").stderr):
+        return [f"{old[0][2:]} has no sm_120"]
+    installed = _run(checkout, *command)
     return [_last_line(installed) if installed.returncode else _starts(checkout, entry)]
 
 
@@ -99,7 +105,8 @@ def _starts(checkout: Path, entry: str) -> str:
 
 
 def _run(folder: Path, *command: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    limited = ["timeout", "--signal=INT", "--kill-after=60", str(MOST_SECONDS), *command]
+    return subprocess.run(limited, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL)
 
 
 def _last_line(ran: subprocess.CompletedProcess[str]) -> str:

@@ -1,4 +1,4 @@
-"""From the log of Triton's failure on a GB10 to a verified fix, in a real vLLM 0.11.0 environment, against 0.1.
+"""From the log of Triton's failure on a GB10 to a verified fix, in a real vLLM 0.11.0 environment, against 73cd02e.
 
 uv run python -m benchmarks.fix [ROUNDS]
 """
@@ -18,7 +18,7 @@ from benchmarks.releases import doctor_of
 from tests.support.command import DOCTOR
 from tests.support.real import copy_environment, real_environment
 
-EARLIER, MOST = "0264509", 1 / 2
+EARLIER, MOST = "73cd02e", 2 / 3
 LOG = """\
   File "/opt/venv/lib/python3.12/site-packages/triton/backends/nvidia/compiler.py", line 439, in make_cubin
 triton.runtime.errors.PTXASError: PTXAS error: Internal Triton PTX codegen error
@@ -48,7 +48,7 @@ def main(rounds: int) -> int:
         commands = (Path(DOCTOR), doctor_of(EARLIER, folder))
         now, earlier = side_by_side([partial(seconds_to_fix, each, folder) for each in commands], rounds)
     print(f"| Today | At {EARLIER} | Ratio | Goal |\n| --- | --- | --- | --- |")
-    print(f"| {now:.1f} s | {earlier:.1f} s | {now / earlier:.2f} | {MOST} |")
+    print(f"| {now:.1f} s | {earlier:.1f} s | {now / earlier:.2f} | {MOST:.2f} |")
     return 0 if now / earlier <= MOST else 1
 
 

@@ -1,6 +1,6 @@
-"""doctor, four other GPU doctors and `collect_env`, on the same real environments and the same stand-in driver.
+"""doctor, five other GPU doctors and `collect_env`, on the same real environments and the same stand-in driver.
 
-uv run python -m benchmarks.peers [FOLDER_FOR_THEIR_OUTPUT]
+uv run python -m benchmarks.peers [FOLDER_FOR_THEIR_OUTPUT [TOOL...]]
 """
 
 import os
@@ -36,12 +36,13 @@ TOOLS = [
     Tool("cuda-doctor", "0.2.0", ["diagnose"], r"ERROR|[1-9] errors"),
     Tool("ai-infradr", "0.1.0", [], r"HIGH"),
     Tool("gpu-doctor", "1.0.0", ["--check"], r"Best device: cpu"),
+    Tool("rigsolve", "1.0.0", ["check"], r"\[FAIL\]"),
     Tool("collect_env", None, [], None),
 ]
 # Each tool's words for the cause. They count at any severity, and wherever they stand in its report.
 PTXAS = r"ptxas"
-KERNELS = r"missing-kernels|ARCHITECTURE MISMATCH"
-DRIVER = r"driver-too-old|CRITICAL CONFLICT|DRIVER_INCOMPATIBLE|DRIVER_TOO_OLD"
+KERNELS = r"missing-kernels|ARCHITECTURE MISMATCH|no recorded kernels for"
+DRIVER = r"driver-too-old|CRITICAL CONFLICT|DRIVER_INCOMPATIBLE|DRIVER_TOO_OLD|is below the \S+ floor"
 PAIRINGS = [
     ("vllm-0.11.0", "gb10", "580.95.05", PTXAS),
     ("vllm-0.10.1.1", "rtx5090", "580.95.05", KERNELS),
@@ -102,25 +103,26 @@ def verdicts(tool: Tool, folder: Path, kept: Path) -> str:
     return f"{found} | {false_alarms}" if tool.alarm else "lists facts only |"
 
 
-def costs(folder: Path) -> list[str]:
+def costs(tools: list[Tool], folder: Path) -> list[str]:
     """Time and memory on the first pairing. The tools take turns, as a machine's speed drifts."""
     name, gpu, driver, _ = PAIRINGS[0]
     variables = machine(folder, gpu, driver)
-    calls = [invocation(tool, folder / name, folder) for tool in TOOLS]
+    calls = [invocation(tool, folder / name, folder) for tool in tools]
     runs = [(command, variables | own) for command, own in calls]
     times = side_by_side([partial(seconds, *run) for run in runs], 9)
     return [f"{time:.1f} s | {peak_mib(*run):.0f} MiB" for time, run in zip(times, runs, strict=True)]
 
 
 def main() -> None:
+    tools = [tool for tool in TOOLS if tool.name in sys.argv[2:]] or TOOLS
     broken = sum(cause is not None for *_, cause in PAIRINGS)
     print(f"| | Causes found, of {broken} | False alarms, of {len(PAIRINGS) - broken} | Time | Memory |")
     print("| --- " * 5 + "|")
     with tempfile.TemporaryDirectory() as folder:
         kept = Path(sys.argv[1] if sys.argv[1:] else folder)
         os.makedirs(kept, exist_ok=True)
-        judged = [verdicts(tool, Path(folder), kept) for tool in TOOLS]
-        for tool, verdict, cost in zip(TOOLS, judged, costs(Path(folder)), strict=True):
+        judged = [verdicts(tool, Path(folder), kept) for tool in tools]
+        for tool, verdict, cost in zip(tools, judged, costs(tools, Path(folder)), strict=True):
             name = f"`{tool.name}` {tool.version or ''}".strip()
             print(f"| {name} | {verdict} | {cost} |")
 

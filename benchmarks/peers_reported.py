@@ -1,4 +1,4 @@
-"""doctor and four other GPU doctors on the environments of reported.toml, which come from public reports.
+"""doctor and five other GPU doctors on the environments of reported.toml, which come from public reports.
 
     uv run python -m benchmarks.peers_reported FOLDER_FOR_THEIR_OUTPUT
 

@@ -83,7 +83,7 @@ def fleet(lab: Lab, count: int, driver: dict[str, str], title: str, environment:
     hosts = f"gpu[1-{count}]"
     bootstrap = payload.command(LocalTransport())[1:]
     probe = ["env", *(f"{name}={value}" for name, value in driver.items()), "/usr/bin/python3", *bootstrap]
-    request = payload.pack(PROBE_ENTRY, request_for([str(environment)], DEADLINE), False)
+    request = payload.pack(PROBE_ENTRY, request_for([str(environment)], DEADLINE))
     ours, theirs = [], []
     for _ in range(REPEATS):
         scan = [DOCTOR, "--json", "--ssh", hosts, "--python", str(environment), "--timeout", str(DEADLINE)]

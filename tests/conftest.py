@@ -1,7 +1,10 @@
 import compileall
+import gc
 import os
 import shutil
 import signal
+import sys
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -13,6 +16,7 @@ from tests.support.command import CLOSED_PORT
 from tests.support.docker import NO_CONTAINERS
 from tests.support.driver import install_driver
 from tests.support.real import copy_environment, real_environment
+from tests.support.recorded import record
 from tests.support.small import SmallEnvironment
 
 pytest_plugins = ["tests.support.wheel_fixtures"]
@@ -22,6 +26,10 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # Otherwise each worker would rewrite the assertions of every test file, in every run.
+    sys.dont_write_bytecode = False
+    # The collector would walk all that the tests have imported, again and again.
+    gc.set_threshold(50_000)
     if not hasattr(config, "workerinput"):
         # Under PYTHONDONTWRITEBYTECODE, each command that a test starts would compile doctor anew.
         compileall.compile_dir(config.rootpath / "src", quiet=1)
@@ -40,6 +48,10 @@ def pytest_configure(config):
     os.environ["PATH"] = f"{NO_CONTAINERS}:{os.environ['PATH']}"
 
 
+def pytest_collection_finish():
+    gc.freeze()
+
+
 def pytest_xdist_auto_num_workers(config):
     # A scan that names no place finds the environments of running processes, so some real tests must run alone.
     if "not real" not in config.option.markexpr:
@@ -48,11 +60,17 @@ def pytest_xdist_auto_num_workers(config):
     return (os.cpu_count() or 1) + 1
 
 
+@pytest.fixture(scope="session")
+def states(tmp_path_factory):
+    """A folder of their own, because pytest lists its whole base folder to number each new one."""
+    return tmp_path_factory.mktemp("states")
+
+
 @pytest.fixture(autouse=True)
-def own_state(tmp_path_factory, monkeypatch):
+def own_state(states, monkeypatch):
     """What one test remembers must reach neither another nor the developer's own state."""
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-    monkeypatch.setenv("DOCTOR_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    for name in ("XDG_STATE_HOME", "DOCTOR_CACHE_DIR"):
+        monkeypatch.setenv(name, tempfile.mkdtemp(dir=states))
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +82,14 @@ def forks_unless_real(request, monkeypatch):
 def small(tmp_path):
     """An empty SmallEnvironment."""
     return SmallEnvironment(tmp_path / "env")
+
+
+@pytest.fixture(scope="session")
+def empty_environment(tmp_path_factory):
+    """A snapshot of one, for `--from` where a test is not about the scan."""
+    folder = tmp_path_factory.mktemp("empty")
+    record(SmallEnvironment(folder / "env").folder, folder / "snapshot.json.gz")
+    return folder / "snapshot.json.gz"
 
 
 @pytest.fixture

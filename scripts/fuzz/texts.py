@@ -6,6 +6,7 @@ import json
 import random
 import shutil
 import tomllib
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from doctor.logscan.source import Source
 from doctor.model.errors import DoctorError, UsageError
 from doctor.model.resolution import Variant
 from doctor.model.snapshot import files
+from doctor.projects.checkouts.checkout import Checkout
 from doctor.projects.editing import Wanted, edit
 from doctor.projects.files.opening import read_project
 from doctor.projects.pythons import pythons_for
@@ -53,6 +55,22 @@ triton = {version = "~3.2", extras = ["a"], platform = "linux"}
     "uv.lock": f'version = 1\nrequires-python = ">=3.11"\n[[package]]\n{_TORCH}{_WHEEL}',
     "poetry.lock": f"""[[package]]\n{_TORCH}markers = "os_name == 'a'"\nsource = {{type = "legacy", url = "a"}}""",
     "pylock.toml": f"""lock-version = "1.0"\n[[packages]]\n{_TORCH}marker = "os_name == 'posix'"\n{_WHEEL}""",
+}
+_CHECKOUT_FILES = {
+    "setup.py": """from setuptools import setup
+with open("pkg/requirements.txt") as file:
+    needs = [line for line in file] + ["torch>=2"]
+extras = {"gpu": ["vllm"] if needs else []}
+setup(name="app", install_requires=needs, extras_require=extras, entry_points={"console_scripts": ["go=pkg.cli:main"]})
+""",
+    "setup.cfg": "[metadata]\nname = app\n[options]\npython_requires = >=3.9\ninstall_requires =\n  torch<3\n",
+    "pyproject.toml": '[project]\nname = "app"\ndynamic = ["dependencies"]\nscripts = {go = "pkg.cli:main"}\n',
+    "environment.yml": "channels: [pytorch]\ndependencies:\n- python=3.10\n- pytorch=2.1\n- pip:\n  - einops==0.7\n",
+    "install.sh": 'V=2.6\nfor p in a b; do pip install "$p" torch==${V}; done\nif [ -n "$V" ]; then uv sync; fi\n',
+    "README.md": "conda create python=3.9\n`pip install torch==2.1.0 -r x.txt`\npython app.py\npython -m pkg.cli\n",
+    "app.py": "import torch as t\nfrom pkg import cli\ndef main(): t.load(a=1)\nif __name__ == '__main__': main()\n",
+    "pkg/cli.py": "from . import *\nfrom ..up import x\ntry: import yaml\nexcept Exception: pass\n",
+    "pkg/requirements.txt": "numpy<2\n",
 }
 _WANTED = Wanted(
     {"torch": "2.8.0+cu128"}, ["torch"], [], [Variant("https://example.org/cu128", frozenset(["torch"]))]
@@ -100,6 +118,22 @@ def project_reader(rng: random.Random, path: Path) -> None:
 
 def dockerfile_reader(rng: random.Random, path: Path) -> None:
     _read_and_edit(path, "Dockerfile", damaged_text(rng, DOCKERFILE))
+
+
+def checkout_reader(rng: random.Random, folder: Path) -> None:
+    """All that `doctor install` reads of a checkout before it resolves."""
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "pkg").mkdir(parents=True)
+    chosen = rng.sample(list(_CHECKOUT_FILES), rng.randint(1, len(_CHECKOUT_FILES)))
+    for name in chosen:
+        text = _CHECKOUT_FILES[name]
+        (folder / name).write_text(
+            damaged_text(rng, text) if name in chosen[:2] else text, "utf-8", "replace"
+        )
+    with contextlib.suppress(DoctorError):
+        checkout = Checkout([str(folder)], datetime(2025, 1, 1, tzinfo=UTC), "x86_64")
+        pythons_for(checkout.declared)
+        assert all(line.name for line in checkout.wished.lines)
 
 
 def _read_and_edit(folder: Path, name: str, text: str) -> None:

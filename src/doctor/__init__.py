@@ -4,7 +4,7 @@ The public interface is the command line, its JSON, the names in `__all__`, and 
 Every module under this one is internal.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["DoctorError", "Finding", "Fix", "Report", "__version__", "explain", "scan"]
 
 

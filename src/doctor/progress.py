@@ -1,5 +1,7 @@
 """How long work tells a person what it is doing, and hears that they want it stopped."""
 
+from typing import Literal
+
 from doctor.diagnose.diagnosis import Report
 from doctor.model.results import Applied, StageResult
 
@@ -32,6 +34,10 @@ class Progress:
     def objection(self, plan: Applied) -> str | None:
         """Why a disruptive plan that `--yes` does not cover must not be applied. None is consent."""
         return "This fix is disruptive. To apply it, add --yes."
+
+    def refused_without(self, flag: Literal["--yes", "--include-busy"]) -> str:
+        """A change is not made because the flag was not given. Returns the sentence that says how to insist."""
+        return f"To {'install' if flag == '--yes' else 'fix it'} anyway, add {flag}."
 
     def checkpoint(self) -> None:
         """Called wherever stopping is safe. Raises Cancelled to stop."""

@@ -45,12 +45,14 @@ def planned(run, *arguments):
     return "\n".join(result.json["targets"][-1]["applied"][0]["changes"])
 
 
+@pytest.mark.fixes
 def test_the_plan_takes_the_newest_release_that_has_a_wheel(flash, run, venv):
     wheel = f"{flash.url}/flash_attn/v2.8.3/flash_attn-2.8.3%2Bcu12torch2.8cxx11abiTRUE-{TAG}.whl"
     assert f"Take flash-attn from {wheel}" in planned(run, "flash-attn", "--python", venv)
     assert "Build flash-attn 2.9.0" in planned(run, "flash-attn>=2.9", "--python", venv)
 
 
+@pytest.mark.fixes
 def test_a_server_that_cannot_be_asked_is_not_said_to_lack_the_wheel(flash, run, monkeypatch):
     monkeypatch.setenv("DOCTOR_FLASH_ATTN_INDEX", CLOSED_PORT)
     changes = planned(run, "flash-attn")
@@ -88,6 +90,7 @@ def test_a_named_index_is_used_and_each_of_its_wheels_is_read_first(served, run,
     assert "no kernels for the H100" in first and "needs symbols that torch 2.8.0 lacks" in second
 
 
+@pytest.mark.fixes
 def test_what_the_person_has_named_never_gives_way(flash, served, run, venv):
     assert "Install flash-attn 2.8.3" in planned(run, "flash-attn==2.8.3", "--python", venv)
     publish_archive(served, "ops", "1", SOURCE)
@@ -95,6 +98,7 @@ def test_what_the_person_has_named_never_gives_way(flash, served, run, venv):
         assert run("install", spec, "--gpu", "h100", "--python", venv, "--dry-run").code == 2
 
 
+@pytest.mark.fixes
 def test_a_torch_for_cuda_11_gives_way_where_a_project_has_cuda_code(served, run, tiny):
     served.publish(torch("1.13.1", "11.7", "sm_80"))
     Path("requirements.txt").write_text("torch==1.13.1\n")

@@ -17,6 +17,7 @@ def other(tmp_path):
     return SmallEnvironment(tmp_path / "other")
 
 
+@pytest.mark.fixes
 def test_a_copy_that_breaks_a_gpu_package_is_the_root_error_and_blocks_the_fix(
     with_vision, other, judged, fix, index
 ):

@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from tests.logs.test_cases import FOLDER
 from tests.logs.test_explain import PTXAS_LOG
 from tests.support.command import doctor
@@ -40,6 +42,7 @@ def test_a_stream_that_stays_open_tells_its_cause_and_ends_on_ctrl_c():
         assert (process.stdout.read().count(b"line 12:"), process.wait()) == (1, 1)
 
 
+@pytest.mark.fixes
 def test_fix_gives_mineru_a_model_source_that_it_can_reach(small):
     small.add_torch().add("mineru", "2.5.4", {"mineru/__init__.py": ""})
     log = FOLDER / "hub-unreachable-in-build.log"

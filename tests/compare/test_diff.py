@@ -103,6 +103,7 @@ def test_an_unreadable_environment_matters_only_when_it_is_the_one_compared(smal
 
 
 @pytest.mark.parametrize("how", ["smoke", "run"])
+@pytest.mark.fixes
 def test_a_passing_run_is_remembered_outside_the_environment(small, how):
     small.add("triton", "2.0", {"triton/__init__.py": "__version__ = '2.0'"}).add("words", "1")
     command = ["run", "--", small.python, "-B", "-c", "import triton"]

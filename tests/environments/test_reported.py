@@ -10,7 +10,7 @@ from doctor.model.snapshot import files
 from tests.support.command import doctor
 from tests.support.real import listing
 from tests.support.recorded import causes, judge
-from tests.support.reported import ROWS, build, snapshot_of
+from tests.support.reported import ROWS, RUNS, build, snapshot_of
 
 
 def judged(name, gpu=None, driver=None):
@@ -54,5 +54,26 @@ def test_fix_cures_it_and_undo_restores_it(name, tmp_path):
         assert result.code == 0 and is_cured(), result
         assert doctor("undo", "--python", folder, variables=variables).code == 0
         assert listing(folder) == before
+    finally:
+        shutil.rmtree(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.real
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_is_cured_or_left_healthy(name, tmp_path):
+    row, (folder, variables) = RUNS[name], build(name, tmp_path, RUNS[name])
+    (tmp_path / "start.py").write_text(row["check"])
+    command = [folder / "bin/python", tmp_path / "start.py"]
+    hardware = ("--gpu", row["gpu"], "--driver", row["driver"])
+    try:
+        assert (subprocess.run(command, env=os.environ | variables).returncode == 0) == ("healthy" in row)
+        if "healthy" in row:
+            result = doctor("--python", folder, *hardware, "--fix", "--yes", "--json")
+            assert (result.code, result.target()["applied"]) == (0, []), result
+        else:
+            result = doctor("run", *hardware, "--fix", "--yes", "--", *command, variables=variables)
+            assert result.code == 0, result
+        assert subprocess.run(command, env=os.environ | variables).returncode == 0
     finally:
         shutil.rmtree(tmp_path)

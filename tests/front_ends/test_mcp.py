@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from mcp import Client, StdioServerParameters
 
 from tests.support.command import DOCTOR, doctor
 from tests.support.models import model_folder
@@ -20,6 +19,9 @@ NO_KERNELS = "RuntimeError: CUDA error: no kernel image is available for executi
 @pytest.fixture
 def session(index, variables, tmp_path):
     """Gives the tools, the results of these calls, and the progress that was told."""
+    # Here, because every worker collects this file, and the import takes a second.
+    from mcp import Client, StdioServerParameters
+
     index.publish(torch("2.7.1", "12.6", UP_TO_HOPPER), torch("2.8.0", "12.8", UP_TO_BLACKWELL))
 
     async def talk(flags, calls):

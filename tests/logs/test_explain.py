@@ -37,6 +37,26 @@ def test_an_unrelated_failure_gets_its_last_error_and_no_cause(explain):
     assert "line 9:\n    FileNotFoundError: [Errno 2]" in out
 
 
+def test_the_command_that_fixes_it_has_a_line_of_its_own(explain):
+    assert f"doctor explain {PTXAS_LOG} --fix" in map(str.strip, explain(PTXAS_LOG)[1].splitlines())
+
+
+def test_a_warning_is_said_not_to_be_a_failure(explain, tmp_path):
+    (tmp_path / "log").write_text(
+        "Failed to get device capability: SM 12.x requires CUDA >= 12.9.\nServing\n"
+    )
+    assert "only a warning" in explain(tmp_path / "log")[1]
+    assert "only a warning" not in explain(PTXAS_LOG)[1]
+
+
+def test_a_scan_without_gpu_software_asks_for_the_right_place(explain, empty_environment):
+    assert "found no GPU software" in explain(PTXAS_LOG, "--from", empty_environment, "--gpu", "gb10")[1]
+
+
+def test_markdown_gives_the_summary_as_its_heading_and_once_in_the_report(explain):
+    assert explain(PTXAS_LOG, "--markdown")[1].count("cannot assemble for") == 2
+
+
 def test_each_log_is_a_target(explain):
     code, out, _ = explain(FOLDER / "splat-first-jit.log", FOLDER / "llama-cli-homelab-bench.log", "--json")
     assert (code, [target["status"] for target in json.loads(out)["targets"]]) == (1, ["ok", "warning"])
@@ -111,7 +131,7 @@ def test_a_scan_confirms_the_cause_or_does_not(explain, gpu, confirmed):
 
 def test_a_scan_without_a_gpu_cannot_confirm_and_says_how_it_could(explain):
     from_snapshot = (PTXAS_LOG, "--from", path_of("vllm-0.11.0"))
-    assert "Add --gpu NAME" in explain(*from_snapshot)[1]
+    assert "Add --gpu GB10." in explain(*from_snapshot)[1]
     assert "Confirmed by the scan" in explain(*from_snapshot, "--gpu", "gb10")[1]
 
 

@@ -18,10 +18,12 @@ LLAMA_70B = {
 
 
 @pytest.fixture
-def judge(small, tmp_path):
-    def run(*flags, serve=None, variables=None, **changes):
+def judge(small, tmp_path, empty_environment):
+    def run(*flags, serve=None, variables=None, scans=False, **changes):
         folder = model_folder(tmp_path / "model", **changes)
-        place = ["--python", small, "--json", *flags]
+        needs_a_scan = scans or variables or any(small.site.iterdir())
+        place = ["--python", small] if needs_a_scan else ["--from", empty_environment]
+        place += ["--json", *flags]
         words = [*place, "--model", folder]
         words = ["run", "--dry-run", *place, "--", *serve.format(folder).split()] if serve else words
         return doctor(*words, variables=variables)
@@ -93,7 +95,7 @@ def test_without_a_known_memory_there_is_no_verdict(judge, card):
     ],
 )
 def test_a_servers_command_is_judged_and_not_run(judge, command, card, errors, warnings):
-    result = judge("--gpu", card, serve=command)
+    result = judge("--gpu", card, serve=command, scans=True)
     assert (result.causes(), result.causes("warning")) == (errors, warnings)
 
 

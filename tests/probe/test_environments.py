@@ -2,18 +2,24 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from doctor.api.scanning import scan
 from doctor.knowledge.frameworks import for_the_probe
 from doctor.model.options import Selection
-from doctor.remote.system import interpreters
+from doctor.model.snapshot import files
+from doctor.model.snapshot.machine import Snapshot
+from doctor.remote.system import interpreters, sharing
 from tests.support.command import doctor
 from tests.support.real import find_python, listing
 from tests.support.small import SmallEnvironment, fatbin, shared_library
+
+_OF_PYTHON_3_8 = shutil.ignore_patterns("*-38.pyc")
 
 
 def inspected(environment):
@@ -36,6 +42,46 @@ def test_python_3_8_is_inspected(tmp_path):
     found = inspected(SmallEnvironment(tmp_path / "old", python).add_torch())
     assert found.python_version.startswith("3.8.")
     assert (found.torch.cuda, found.unknowns) == ("12.8", [])
+
+
+def test_another_python_keeps_bytecode_beside_doctors_files_alone(tmp_path, monkeypatch):
+    python = find_python("3.8") or pytest.skip("no Python 3.8 here")
+    old = SmallEnvironment(tmp_path / "old", python).add_torch()
+    (old.site / "hook.pth").write_text("import imported_by_a_hook\n")
+    (old.site / "imported_by_a_hook.py").write_text("")
+    shutil.copytree(Path(interpreters.__file__).parents[2], tmp_path / "src/doctor", ignore=_OF_PYTHON_3_8)
+    before, variables = listing(old.folder), {**os.environ, "PYTHONPATH": str(tmp_path / "src")}
+
+    def scanned(**more):
+        code = "import sys; from doctor.cli import main; main(['snapshot', '--python', sys.argv[1]])"
+        output = subprocess.check_output([sys.executable, "-c", code, old.folder], env=variables | more)
+        return json.loads(output)["machines"][0]["environments"]
+
+    compiled = scanned(PYTHONDONTWRITEBYTECODE="1")
+    assert not list((tmp_path / "src").rglob("*-38.pyc"))
+    assert scanned(PYTHONDONTWRITEBYTECODE="") == compiled
+    kept = {path: path.stat().st_mtime_ns for path in (tmp_path / "src").rglob("*-38.pyc")}
+    assert kept and scanned(PYTHONDONTWRITEBYTECODE="") == compiled
+    assert {path: path.stat().st_mtime_ns for path in kept} == kept
+    assert listing(old.folder) == before
+
+
+def test_a_share_is_known_under_a_mount_point_with_a_space(tmp_path, monkeypatch):
+    (site := tmp_path.resolve() / "our share").mkdir()
+    mounts = f"/dev/sda / ext4 rw 0 0\nserver:/ {site.parent}/our\\040share nfs4 rw 0 0\n"
+    monkeypatch.setattr(sharing, "read_text", lambda _: mounts)
+    assert sharing.collect({"site": str(site), "python": sys.executable})["network_file_system"] == "nfs4"
+
+
+def test_an_interrupted_snapshot_leaves_no_part_behind(tmp_path, monkeypatch):
+    def pieces(_):
+        yield "{"
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(files, "pieces_of", pieces)
+    with pytest.raises(KeyboardInterrupt):
+        files.save(Snapshot([]), str(tmp_path / "facts.json"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_noisy_hook_and_modules_in_the_working_folder_do_no_harm(small, tmp_path):

@@ -69,6 +69,7 @@ def test_what_everyone_can_change_runs_as_nobody(shared):
     assert shared.ran() == {f"hook {NOBODY}", f"ptxas {NOBODY}"}
 
 
+@pytest.mark.fixes
 def test_a_fix_leaves_files_with_the_environments_owner(shared):
     give(shared.folder, ALICE)
     arguments = ("--json", "--python", shared, "--gpu", "h100", "--fix", "--only", "arch-list")

@@ -1,11 +1,8 @@
 """`doctor install FOLDER` on composed projects, with real uv and an index on loopback that gives dates."""
 
-import io
 import os
 import subprocess
 import sys
-import tarfile
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -13,37 +10,13 @@ import uv
 
 from doctor.projects.checkouts.code import Code
 from doctor.projects.checkouts.dates import date_of
+from tests.support.checkouts import GPU, PYTHON, commit, publish_source
 from tests.support.command import CLOSED_PORT, doctor
 from tests.support.real import find_python, listing
-from tests.support.skews import START, drifted, make_environment, module, publish_dated, versions
-from tests.wheels.miniature import UP_TO_BLACKWELL, UP_TO_HOPPER, cudnn, torch, torchvision
+from tests.support.skews import make_environment, module, publish_dated, versions
+from tests.wheels.miniature import UP_TO_BLACKWELL, torch, torchvision
 
-GPU = ("--gpu", "rtx5090", "--json")
-PYTHON = Path(".venv/bin/python")
 fixes = pytest.mark.fixes
-
-
-@pytest.fixture
-def dated(served):
-    """lib 1.1 is the newest on day 15, and torch 2.6. torch 2.8 comes on day 200, and needs a newer sympy."""
-    drifted(served)
-    new = torch("2.8.0", "12.8", UP_TO_BLACKWELL)
-    publish_dated(served, 0, torch("2.6.0", "12.4", UP_TO_HOPPER), torchvision("0.21.0", "2.6.0"), cudnn())
-    publish_dated(
-        served, 200, new._replace(requires=(*new.requires, "sympy>=2")), torchvision("0.23.0", "2.8.0")
-    )
-    for day, version in ((0, "1"), (190, "2"), (400, "3")):
-        publish_dated(served, day, module("sympy", version), module("einops", version))
-    return served
-
-
-def commit(files, day=15):
-    for name, text in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
-    when = f"{START + timedelta(days=day):%Y-%m-%dT%H:%M:%S}Z"
-    git = "git init -q; git add -A; git -c user.name=test -c user.email=test@localhost commit -qm test"
-    subprocess.run(git, shell=True, check=True, env=os.environ | {"GIT_COMMITTER_DATE": when})
 
 
 def changes(result):
@@ -53,29 +26,6 @@ def changes(result):
         for each in target.get("applied", [])
         for line in each["changes"]
     ]
-
-
-def publish_source(index, name, mark, requires=""):
-    """A source package whose build leaves a mark, and alone tells what it requires."""
-    backend = f"""open({str(mark)!r}, "a")
-def build_wheel(folder, config_settings=None, metadata_directory=None):
-    with __import__("zipfile").ZipFile(folder + "/{name}-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("{name}.py", "")
-        wheel.writestr("{name}-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: {name}\\nVersion: 1\\n{requires}")
-        wheel.writestr("{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
-        wheel.writestr("{name}-1.dist-info/RECORD", "{name}.py,,\\n{name}-1.dist-info/METADATA,,\\n"
-                       "{name}-1.dist-info/WHEEL,,\\n{name}-1.dist-info/RECORD,,\\n")
-    return "{name}-1-py3-none-any.whl"
-"""
-    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-    (folder := index.folder / "simple" / name).mkdir()
-    with tarfile.open(folder / f"{name}-1.tar.gz", "w:gz") as archive:
-        for file, text in (("backend.py", backend), ("pyproject.toml", system)):
-            info = tarfile.TarInfo(f"{name}-1/{file}")
-            info.size = len(text)
-            archive.addfile(info, io.BytesIO(text.encode()))
-    link = f'<a href="{name}-1.tar.gz" data-upload-time="{START.isoformat()}Z">{name}-1.tar.gz</a>'
-    (folder / "index.html").write_text(link)
 
 
 def test_the_plan_gives_the_date_and_each_pin_that_gives_way_and_runs_nothing(dated, run, tmp_path):
@@ -188,6 +138,16 @@ def test_a_module_that_has_only_moved_gets_a_bridge(dated, run):
             "app.py": "from torchvision.transforms.functional_tensor import gray\n",
         }
     )
+    result = run("install", ".", *GPU)
+    assert result.target()["smoke"][0]["status"] == "passed", result
+    subprocess.run([PYTHON, "app.py"], check=True)
+
+
+@fixes
+def test_a_name_in_an_annotation_is_needed_and_one_that_has_only_moved_gets_a_bridge(dated, run):
+    lazy = "from __future__ import annotations\nimport torch\ndef g(a: torch.Gone): pass\n"
+    app = "import torch, lazy\ndef f(size: torch.Tuple[int]):\n    inner: torch.Gone = 1\n"
+    commit({"requirements.txt": "torch\n", "app.py": app, "lazy.py": lazy})
     result = run("install", ".", *GPU)
     assert result.target()["smoke"][0]["status"] == "passed", result
     subprocess.run([PYTHON, "app.py"], check=True)
@@ -313,9 +273,11 @@ def test_a_scan_of_a_project_offers_to_install_it(dated, run):
 
 @fixes
 def test_a_git_line_that_cannot_be_fetched_is_named_and_not_replaced_from_the_index(dated, run):
-    commit({"requirements.txt": f"lib\ngit+{CLOSED_PORT}/fork/einops.git\n", "app.py": "import einops\n"})
+    commit(
+        {"requirements.txt": f"lib\ngit+{CLOSED_PORT}/fork/einops.git\n", "app.py": "import einops, sympy\n"}
+    )
     result = run("install", ".", "--gpu", "rtx5090")
-    assert (result.code, versions(PYTHON)) == (1, {"lib": "1.1"}), result
+    assert (result.code, versions(PYTHON)) == (1, {"lib": "1.1", "sympy": "1"}), result
     assert "127.0.0.1:9/fork/einops was not installed" in result.out and "--yes" in result.out
 
 
@@ -345,7 +307,7 @@ def test_a_project_whose_own_extension_is_not_built_is_not_called_working(dated,
     commit({"requirements.txt": "lib\n", "app.py": "import rare, pkg\n", **files})
     result = run("install", ".", *GPU)
     assert (result.code, versions(PYTHON)) == (1, {"lib": "1.1", "rare": "1"}), result
-    assert "pkg._native, which has not been built" in result.target()["smoke"][0]["detail"]
+    assert "pkg._native, which is missing or has not been built" in result.target()["smoke"][0]["detail"]
 
 
 @fixes
@@ -354,3 +316,77 @@ def test_the_checkout_that_a_command_only_runs_in_is_not_installed(dated, tmp_pa
     commit({"requirements.txt": "lib\nsympy\n"})
     result = doctor("run", "--fix", "--yes", "--", python, "-c", "import app.named")
     assert (result.code, versions(python)) == (0, {"app": "1.0", "lib": "1.1"}), result
+
+
+@fixes
+def test_the_subfolder_that_the_readme_is_about_is_the_project(dated, run):
+    files = {"README.md": "    python tools/serve.py\n", "other/requirements.txt": "sympy", "other/x.py": ""}
+    script = {
+        "main/tools/serve.py": "import lib, own",
+        "main/own.py": "",
+        "main/main_requirements.txt": "lib",
+    }
+    commit(files | script)
+    result = run("install", ".", *GPU)
+    assert (result.code, versions(PYTHON)) == (0, {"lib": "1.1"}), result
+    (command,) = result.target()["start"]["commands"]
+    assert command.endswith("/main && PYTHONPATH=. ../.venv/bin/python tools/serve.py")
+    subprocess.run(command, shell=True, check=True)
+
+
+def test_a_folder_of_several_projects_asks_for_one(dated, run):
+    commit({f"{name}/{file}": "" for name in ("one", "two") for file in ("requirements.txt", "app.py")})
+    result = run("install", ".", *GPU)
+    assert result.code == 2 and "several projects: one and two" in result.err and not PYTHON.exists()
+
+
+@fixes
+def test_a_fix_never_edits_a_project_that_only_lies_beside_the_environment(dated, run):
+    commit({"other/requirements.txt": "torch==2.6.0\n", "other/app.py": ""})
+    python = make_environment(Path(".venv").absolute(), os.environ, "torch==2.6.0", "nvidia-cudnn-cu12")
+    run("--python", python, *GPU, "--fix", "--yes")
+    assert versions(python)["torch"] == "2.8.0"
+    assert Path("other/requirements.txt").read_text() == "torch==2.6.0\n"
+
+
+@fixes
+def test_a_start_that_only_a_gpu_can_import_gets_no_verdict(dated, run):
+    publish_dated(dated, 0, module("eager", "1", "raise RuntimeError('Found no NVIDIA driver')"))
+    commit({"requirements.txt": "eager\n", "app.py": "import eager\n"})
+    result = run("install", ".", *GPU)
+    assert result.code == 3 and "Only a machine with a GPU can import eager" in result.json["verdict"], result
+
+
+@fixes
+@pytest.mark.parametrize(("imported", "code"), [("pkg.plain", 0), ("pkg.native", 1)])
+def test_an_application_whose_extension_does_not_build_gets_the_rest(dated, run, imported, code):
+    setup = "from torch.utils.cpp_extension import CppExtension\nfrom setuptools import setup\nsetup(name='pkg')\n"
+    package = {"setup.py": setup, "pkg/__init__.py": "", "pkg/plain.py": "import lib"}
+    commit({"requirements.txt": "lib\n", "demo/app.py": f"import {imported}\n", **package})
+    result = run("install", ".", *GPU)
+    assert versions(PYTHON)["lib"] == "1.1" and "pkg was not installed" in result.out, result
+    assert result.target()["smoke"][0]["status"] == ("failed" if code else "passed")
+
+
+@fixes
+def test_a_cuda_wheel_that_has_given_way_is_not_brought_back_by_a_built_package(dated, run, tmp_path):
+    publish_dated(dated, 0, module("nvidia-nccl-cu11", "2"))
+    publish_source(dated, "built", tmp_path / "ran", "Requires-Dist: nvidia-nccl-cu11==2")
+    commit({"requirements.txt": "torch==2.6.0\nnvidia-nccl-cu11==2\nbuilt\n", "app.py": "import built\n"})
+    result = run("install", ".", *GPU)
+    assert "built" in versions(PYTHON) and "nvidia-nccl-cu11" not in versions(PYTHON), result
+
+
+def test_a_librarys_own_modules_are_no_way_to_start_it(tmp_path):
+    for name in ("setup.py", "pkg/__init__.py", "pkg/version.py", "docs/conf.py", "tests/main.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert [entry.words for entry in Code(tmp_path).entries] == [["-c", "import pkg"]]
+
+
+def test_of_two_pins_that_need_different_versions_of_a_third_package_the_later_gives_way(dated, run):
+    publish_dated(dated, 0, module("first", "1", "", ["lib==1.1"]), module("second", "1", "", ["lib==1.1"]))
+    publish_dated(dated, 1, module("second", "2", "", ["lib==1.0"]))
+    commit({"requirements.txt": "first==1\nsecond==2\n"})
+    planned = changes(run("install", ".", *GPU, "--dry-run"))
+    assert any(line.startswith("second==2 (requirements.txt:2) gives way to 1.") for line in planned), planned

@@ -47,6 +47,7 @@ def commands(result):
     return [shlex.split(note.partition(":")[2]) for note in notes if note.startswith("With ")]
 
 
+@pytest.mark.fixes
 def test_without_a_variant_it_steps_down_and_says_why(releases, run):
     result = run("install", "vllm", *OLD_DRIVER, "--dry-run", "--json")
     assert commands(result) == [
@@ -55,6 +56,7 @@ def test_without_a_variant_it_steps_down_and_says_why(releases, run):
     assert "needs driver 580 or later" in result.target("project")["applied"][0]["changes"][0]
 
 
+@pytest.mark.fixes
 def test_an_own_index_that_wants_a_login_is_not_said_to_lack_the_build(releases, run, tmp_path, monkeypatch):
     releases.publish(torch("2.11.0+cu128", "12.8", UP_TO_HOPPER), under="whl/cu128")
     with closing(Index(tmp_path / "private")) as private:

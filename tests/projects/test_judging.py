@@ -198,3 +198,11 @@ def test_a_library_that_is_mostly_padding_is_not_called_damaged(served, run):
         )
     )
     assert project(run, "torch==2.8.0\ngputool").target("project")["findings"] == []
+
+
+def test_code_that_imports_torch_is_judged_with_the_newest_and_not_with_its_demos(served, run):
+    Path("demo").mkdir()
+    Path("demo/requirements.txt").write_text("torch==2.6.0\n")
+    Path("app.py").write_text("import torch\n")
+    result = run("--project", ".", "--gpu", "rtx5090", "--all")
+    assert result.code == 0 and "torch 2.8.0" in result.out, result

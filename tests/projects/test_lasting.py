@@ -83,6 +83,7 @@ def test_without_consent_the_verdict_ends_with_the_command_and_a_scan_notices_th
     assert synced_torch() == "2.8.0+cu128"
 
 
+@pytest.mark.fixes
 def test_a_requirements_file_keeps_its_comments_its_encoding_and_its_mode(served, run, monkeypatch):
     text = "# stack\r\ntorch==2.6.0  # ours\r\ntorchvision == 0.21.0\r\n"
     Path("requirements.txt").write_text(text, "utf-16", newline="")

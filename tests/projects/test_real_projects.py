@@ -21,7 +21,10 @@ def as_dockerfile(folder, installs, python="3.11"):
 
 def assert_same_or_unknown(result, errors):
     target = result.target("project")
-    if not errors:
+    # A project that names a CPU build may mean it.
+    if errors == ["cpu-only-build"] and result.code == 0:
+        assert "cpu-only-build" in [finding["cause"] for finding in target["findings"]], result
+    elif not errors:
         assert not result.causes(), result
     elif set(result.causes()) != set(errors):
         assert set(result.causes()) <= set(errors) and result.code in (1, 3), result

@@ -87,6 +87,7 @@ def test_bash_completes(typed, expected):
     assert expected in completed.stdout.split(), completed
 
 
+@pytest.mark.fixes
 def test_the_examples_for_contributors_take_one_record_or_file_each(small, tmp_path):
     record, cause, test, recipe = re.findall(r"(?s)```\w+\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text())
     for name in ("src", "fixes"):

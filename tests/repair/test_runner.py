@@ -22,6 +22,7 @@ from doctor.repair import runner, verifying
 from doctor.repair.change import Change, NotApplicableError
 from doctor.repair.place import Place, Plan
 from doctor.repair.runner import repair
+from doctor.smoke.asking import Interpreter
 from doctor.stack.context import Assumptions
 from tests.support.recorded import recorded
 
@@ -373,7 +374,7 @@ class Skewed(Scripted):
 def test_what_a_run_shows_is_searched_for_and_run_again(monkeypatch, in_smoke, cures, outcome):
     place = Skewed(cures, in_smoke=in_smoke)
     monkeypatch.setattr(
-        verifying, "run_check", lambda *_: StageResult("check", "passed" if cures else "failed", "")
+        Interpreter, "run", lambda *_: StageResult("check", "passed" if cures else "failed", "")
     )
     monkeypatch.setattr(verifying, "findings_in", place.shown)
     assert place.outcomes() == [("found", outcome)]
@@ -382,7 +383,7 @@ def test_what_a_run_shows_is_searched_for_and_run_again(monkeypatch, in_smoke, c
 @pytest.mark.parametrize("status", ["failed", "skipped"])
 def test_a_check_that_no_longer_shows_the_fault_and_does_not_succeed_proves_nothing(monkeypatch, status):
     place = Skewed(in_smoke=False)
-    monkeypatch.setattr(verifying, "run_check", lambda *_: StageResult("check", status, "It timed out."))
+    monkeypatch.setattr(Interpreter, "run", lambda *_: StageResult("check", status, "It timed out."))
     monkeypatch.setattr(verifying, "findings_in", place.shown)
     assert (place.outcomes(), place.kept) == ([("found", "rolled-back")], None)
 

@@ -51,3 +51,20 @@ def test_the_search_reaches_the_far_end_of_a_long_ladder():
 
     (found,) = climb(Ladder(rungs, descends=True), attempt, lambda: len(tried) < 12)
     assert found.version.minor == 2
+
+
+@pytest.mark.parametrize("newest", [14, 5])
+def test_other_releases_are_listed_only_after_the_dated_one_was_tried(newest):
+    events = []
+
+    def attempt(candidate):
+        events.append(minor := candidate.version.minor)
+        return TryResult.SAME_FAILURE if minor > newest else TryResult.WORKS
+
+    def whole():
+        events.append("listed")
+        return Ladder(RUNGS, 10, descends=True, is_dated=True)
+
+    found = [each.version.minor for each in climb(Ladder(RUNGS[10:11], whole=whole), attempt, lambda: True)]
+    assert found[-1] == newest and (found[0] == 9) == (newest > 9)
+    assert events[:2] == [9, "listed"] and events.count(9) == 1

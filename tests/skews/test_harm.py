@@ -66,6 +66,22 @@ def test_what_imported_before_still_imports(index, install, run, requires):
     assert "It would break modern 1.0" in result.target()["applied"][0]["detail"]
 
 
+def test_what_worked_before_is_tested_only_if_something_fails_after_the_fix(index, install, run):
+    result = run(*FIX, "--", install(*drifted(index)), "-c", "import app.named")
+    assert (result.code, "before any change" in result.err, "for a moment" in result.err) == (0, False, False)
+
+
+def test_a_package_that_never_imported_does_not_take_the_fix_back(index, install, run):
+    pins = drifted(index)
+    publish_dated(index, 150, module("other", "1.0", "import lib\nraise SystemExit('never')", ["lib"]))
+    result = run(*FIX, "--", install(*pins, "other==1.0"), "-c", "import app.named")
+    assert (result.code, fixes(result), "for a moment" in result.err) == (
+        0,
+        [("fixed", "Install lib 1.1.")],
+        True,
+    )
+
+
 def test_the_search_goes_on_after_a_version_that_breaks_another_package(index, install, run):
     pins = drifted(index)
     publish_dated(index, 150, module("modern", "1.0", "import lib\nassert not hasattr(lib, 'helper')"))
@@ -170,3 +186,12 @@ def test_install_works_in_a_new_activated_environment(index, variables, run, tmp
     variables.update(VIRTUAL_ENV=str(tmp_path / "new"), PATH=f"{tmp_path}/new/bin:{os.environ['PATH']}")
     result = run("install", "lib", "--gpu", "h100")
     assert (result.code, versions(tmp_path / "new/bin/python")) == (0, {"lib": "1.0"}), result
+
+
+def test_a_package_that_fails_only_after_another_was_imported_is_not_broken(index, install, run):
+    pins = drifted(index)
+    touchy = "import sys, lib\nassert not (hasattr(lib, 'helper') and 'early' in sys.modules)"
+    publish_dated(index, 150, module("early", "1.0", "import lib"), module("touchy", "1.0", touchy))
+    python = install(*pins, "early", "touchy")
+    result = run(*FIX, "--", python, "-c", "import app.named")
+    assert (result.code, versions(python)["lib"]) == (0, "1.1"), result

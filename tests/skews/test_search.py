@@ -324,3 +324,23 @@ def test_a_package_that_came_with_the_newer_provider_makes_way(index, install, r
     python = install("app==1.0", "lib==2.0", "hub==1.0", "addon==2.0")
     result = run(*FIX, "--", python, "-c", "import app")
     assert versions(python) == {"app": "1.0", "lib": "1.0", "hub": "0.9", "addon": "1.0"}, result
+
+
+def test_the_search_reaches_an_old_major_version_behind_hundreds_of_series(index, install, run):
+    releases = [module("lib", f"{major}.{minor}") for major in (1, 2) for minor in range(70)]
+    publish_dated(index, 0, module("lib", "0.9", "old = 1"), *releases)
+    python = install("lib==2.69")
+    result = run(*FIX, "--", python, "-c", "from lib import old")
+    assert (result.code, versions(python)["lib"]) == (0, "0.9"), result
+
+
+def test_a_requirement_that_only_the_message_states_is_a_skew(index, install, run):
+    # The last frame is as Cython gives it.
+    check = """import lib
+code = compile("raise ImportError('arrow requires Lib 2.0 or newer, found 1.0')", "arrow/core.pyx", "exec")
+if lib.V < 2: exec(code.replace(co_name="init arrow.core"))"""
+    publish_dated(index, 0, module("lib", "1.0", "V = 1"))
+    publish_dated(index, 9, module("lib", "2.0", "V = 2"), module("arrow", "1.0", check))
+    python = install("lib==1.0", "arrow")
+    result = run(*FIX, "--", python, "-c", "import arrow")
+    assert (result.code, versions(python)["lib"]) == (0, "2.0"), result

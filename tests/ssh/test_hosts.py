@@ -128,7 +128,7 @@ def test_a_projects_file_is_laid_over_the_persons(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "config")
     settings = config.load()
     assert (settings.timeout, settings.fanout, expand(["@all"], settings.hosts)) == (5, 3, ["a", "b"])
-    assert config.load("../other.toml") == config.Config({"all": ["c"]})
+    assert config.load("../other.toml") == config.Config({"all": ["c"]}, {}, {})
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,8 @@ def test_any_noisy_login_shell_passes_words_data_and_its_variables(lab, monkeypa
     target, data = SshTransport("box"), bytes(range(256)) * 999
     try:
         script = 'printf "%s\\0" "$CUDA_HOME" "$@"; cat; echo own >&2; exit 7'
-        completed = target.run(["sh", "-c", script, "sh", *WORDS], data)
+        with target.start(["sh", "-c", script, "sh", *WORDS]) as process:
+            completed = process.finish(data)
     finally:
         target.connection.close()
     assert completed == (7, os.fsencode("\0".join(["/login", *WORDS, ""])) + data, "own\n")

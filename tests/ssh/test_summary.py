@@ -10,12 +10,14 @@ from doctor.api.scanning import scan
 from doctor.diagnose.engine import diagnose
 from doctor.model.address import Address
 from doctor.model.options import Selection
+from doctor.model.snapshot import files
 from doctor.model.snapshot.driver import GpuProcess
 from doctor.model.snapshot.machine import Machine, Snapshot
 from doctor.report.fleet import fleet_json, fleet_markdown, fleet_text, headline
 from doctor.report.fleet_summary import Difference, summarize
 from doctor.report.style import Style
 from doctor.stack.context import Assumptions
+from tests.support.app import drive
 from tests.support.driver import GIB, install_driver
 from tests.support.small import SmallEnvironment
 
@@ -38,6 +40,19 @@ def fleet(healthy):
 
 def judged(fleet, **assumed):
     return diagnose(Snapshot(list(fleet.values())), Assumptions(**assumed))
+
+
+def test_the_app_groups_the_hosts_and_offers_a_groups_fix(fleet, tmp_path):
+    mismatch(fleet["gpu02"])
+    files.save(Snapshot([fleet["gpu01"], fleet["gpu02"]]), str(tmp_path / "fleet.json"))
+
+    async def script(ui):
+        await ui.press("v")
+        await ui.sees("1 driver-mismatch gpu02")
+        await ui.press("f")
+        await ui.sees("Do this by hand")
+
+    drive(script, snapshots=[tmp_path / "fleet.json"])
 
 
 def mismatch(machine):

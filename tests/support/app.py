@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+from textual import events
+
 from doctor.model.options import Selection
 from doctor.stack.context import Assumptions
 from doctor.tui.app import DoctorApp
@@ -25,7 +27,10 @@ class Driver:
         await self.pilot.press(*keys)
 
     async def type(self, text):
-        await self.pilot.press(*text)
+        """All at once, as a fast typist does. The pilot would wait for the screen after each character."""
+        for character in text:
+            self.app.post_message(events.Key(character, character))
+        await self.pilot.pause()
 
     async def until(self, condition, seconds=90):
         deadline = time.monotonic() + seconds

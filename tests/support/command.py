@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import cached_property
 from pathlib import Path
 
 from tests.support.forking import run_forked
@@ -31,7 +32,7 @@ class Result:
     def __repr__(self):
         return f"exit {self.code}\n{self.out[-6000:]}\n{self.err[-3000:]}"
 
-    @property
+    @cached_property
     def json(self):
         """Every report that a test reads is checked against the published schema."""
         document = json.loads(self.out)

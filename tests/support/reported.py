@@ -13,6 +13,7 @@ from tests.support.recorded import record
 
 FOLDER = Path(__file__).parents[1] / "environments"
 ROWS = tomllib.loads((FOLDER / "index.toml").read_text())
+RUNS = tomllib.loads((FOLDER / "runs.toml").read_text())
 
 
 def snapshot_of(name):

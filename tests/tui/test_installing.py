@@ -1,6 +1,5 @@
 """Projects, installs and builds in the app, with real uv and an index on loopback."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,22 +8,11 @@ from doctor.api.scanning import scan
 from doctor.tui import session
 from tests.projects.conftest import served  # noqa: F401
 from tests.support.app import drive
+from tests.support.checkouts import build_backend, waiting_for
 from tests.support.real import listing
 from tests.support.skews import module, versions
 
 pytestmark = [pytest.mark.fixes, pytest.mark.usefixtures("served")]
-BACKEND = """import os, time, zipfile
-def build_wheel(folder, config_settings=None, metadata_directory=None):
-    while not os.path.exists({flag!r}):
-        time.sleep(0.1)
-    with zipfile.ZipFile(folder + "/slow-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("slow.py", "")
-        wheel.writestr("slow-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: slow\\nVersion: 1\\n")
-        wheel.writestr("slow-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
-        wheel.writestr("slow-1.dist-info/RECORD", "slow.py,,\\nslow-1.dist-info/METADATA,,\\n"
-                       "slow-1.dist-info/WHEEL,,\\nslow-1.dist-info/RECORD,,\\n")
-    return "slow-1-py3-none-any.whl"
-"""
 
 
 async def install(ui, typed=""):
@@ -36,7 +24,7 @@ async def install(ui, typed=""):
 def test_a_checkout_goes_from_nothing_to_running_and_is_undone(index, monkeypatch):
     def own_places(selection, answered):
         """With no place named, a scan would find whatever else runs on this machine."""
-        return scan(replace(selection, host_only=not selection.pythons), answered)
+        return scan(selection._replace(host_only=not selection.pythons), answered)
 
     monkeypatch.setattr(session, "scan", own_places)
     index.publish(module("words", "1"))
@@ -66,7 +54,7 @@ def test_a_checkout_goes_from_nothing_to_running_and_is_undone(index, monkeypatc
 
 def test_a_build_shows_its_output_is_stopped_and_is_started_again(small, tmp_path):
     (source := tmp_path / "slow").mkdir()
-    (source / "backend.py").write_text(BACKEND.format(flag=str(tmp_path / "go")))
+    (source / "backend.py").write_text(build_backend("slow", waiting_for(tmp_path / "go")))
     (source / "pyproject.toml").write_text(
         '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
         '[project]\nname = "slow"\nversion = "1"\n'

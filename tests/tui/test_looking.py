@@ -119,10 +119,11 @@ def test_a_snapshot_is_saved_and_overwrites_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     async def script(ui):
-        await ui.press("S", "enter")
-        await ui.sees("Saved to", 10)
-        await ui.press("S", "enter")
-        await ui.sees("Choose another", 10)
+        for answer in ("Saved to", "Choose another"):
+            await ui.press("S")
+            await ui.sees("Save a snapshot")
+            await ui.press("enter")
+            await ui.sees(answer)
 
     drive(script, "gb10", snapshots=VLLM)
     assert doctor("--from", "doctor-snapshot.json", "--gpu", "gb10", "--json").causes() == ["ptxas-too-old"]
@@ -200,7 +201,9 @@ def test_a_log_is_opened_or_pasted(tmp_path):
     (tmp_path / "server.log").write_text(f"starting\n{PTXAS} {HOSTILE}\n")
 
     async def script(ui):
-        await ui.press("o", *str(tmp_path / "server.log"), "enter")
+        await ui.press("o")
+        await ui.type(str(tmp_path / "server.log"))
+        await ui.press("enter")
         await ui.sees("error: ptxas-too-old", 10)
         assert ui.app.selected.target.kind == "log"
         await ui.sees("[/usr/lib]", 5)
@@ -308,7 +311,8 @@ def test_the_path_of_a_log_is_completed(tmp_path):
     (tmp_path / "server.log").write_text(PTXAS)
 
     async def script(ui):
-        await ui.press("o", *str(tmp_path / "ser"))
+        await ui.press("o")
+        await ui.type(str(tmp_path / "ser"))
         await ui.sees("server.log", 5)
         await ui.press("tab", "enter")
         await ui.sees("error: ptxas-too-old", 10)

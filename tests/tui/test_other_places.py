@@ -3,8 +3,9 @@
 import pytest
 
 from tests.support.app import drive
+from tests.support.command import doctor
 from tests.support.docker import Engine
-from tests.support.driver import gpu
+from tests.support.driver import gpu, install_driver
 from tests.support.real import find_python
 from tests.support.small import SmallEnvironment
 from tests.support.sshd import Lab
@@ -71,6 +72,21 @@ def test_a_busy_host_is_fixed_and_undone_only_when_the_person_says_so(lab, stand
 
     drive(script, hosts=["box"], pythons=[environment])
     assert environment.variable(NAME) == "None"
+
+
+def test_an_undo_warns_of_a_busy_host_that_shares_the_environment(lab, small, tmp_path):
+    lab.host("idle", {NAME: "7.5", **install_driver(tmp_path / "idle", "h100")})
+    lab.host("busy", {NAME: "7.5", **install_driver(tmp_path / "busy", gpu("h100", pid=1))})
+    doctor("--ssh", "idle", "--python", small.add_torch(), "--fix", "--only", "arch-list")
+    assert small.variable(NAME) == "7.5;9.0"
+
+    async def script(ui):
+        ui.app.panes.go_to("idle")
+        await ui.press("u")
+        await ui.sees("busy shares this environment")
+        await ui.sees("Undo anyway (y)")
+
+    drive(script, hosts=["idle", "busy"], pythons=[small])
 
 
 def test_a_host_that_hangs_holds_up_neither_the_others_nor_a_key(lab):

@@ -51,7 +51,7 @@ def test_the_preview_and_the_tree_as_it_will_be(size):
 
     async def script(ui):
         target = replace(ui.app.session.report.targets[-1], applied=PLANS)
-        await ui.app.push_screen(Preview.of_plans(lambda *_: [target]))
+        await ui.app.push_screen(Preview("What will change", lambda *_: [target]))
         await ui.sees("Download")
         await compare(ui, "preview")
         await ui.press("t")

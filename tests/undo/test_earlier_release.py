@@ -1,4 +1,4 @@
-"""What release 0.1 wrote still works, and still undoes. That release is taken from the git history, and run."""
+"""What an earlier release wrote still works, and still undoes. Each release is taken from the git history, and run."""
 
 import os
 import subprocess
@@ -13,15 +13,14 @@ from tests.support.real import listing
 from tests.support.shop import OTHER, was_fixed
 
 pytestmark = pytest.mark.fixes
-RELEASE = "0264509"
 NAME = "TORCH_CUDA_ARCH_LIST"
 FIX = ("--gpu", "rtx5090", "--fix", "--only", "torch-from-pypi", "--only", "arch-list")
 
 
-@pytest.fixture
-def earlier(tmp_path, shop):
+@pytest.fixture(params=["0264509", "73cd02e"], ids=["0.1", "0.2"])
+def earlier(request, tmp_path, shop):
     """The variables under which the `doctor` command is that release."""
-    archive = subprocess.run(["git", "archive", RELEASE, "src", "fixes"], cwd=ROOT, capture_output=True)
+    archive = subprocess.run(["git", "archive", request.param, "src", "fixes"], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("This checkout has no history.")
     subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)

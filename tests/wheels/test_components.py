@@ -6,7 +6,16 @@ import pytest
 
 from tests.support.command import doctor
 from tests.support.recorded import causes
-from tests.wheels.miniature import UP_TO_HOPPER, Wheel, kernels, library, program
+from tests.wheels.miniature import (
+    UP_TO_BLACKWELL,
+    UP_TO_HOPPER,
+    Wheel,
+    cudnn,
+    kernels,
+    library,
+    program,
+    torch,
+)
 
 
 def engine(source=""):
@@ -58,6 +67,7 @@ def test_a_module_for_numpy_1(small, judged, names, errors):
     assert causes(judged(small.add("numpy", "2.2.0").add("fast", "1", files, ["numpy"]))) == errors
 
 
+@pytest.mark.fixes
 def test_a_half_removed_package_is_installed_again_and_undone(stack, index, fix, imports):
     wheel = engine(kernels("sm_90"))
     index.publish(wheel)
@@ -139,3 +149,14 @@ def test_a_program_that_runs_on_the_gpu_is_found_unasked(tmp_path, stand_in):
         targets = report(gpu=None, variables=variables).json["targets"]
     (found,) = [target for target in targets if target["name"] == str(server)]
     assert [finding["cause"] for finding in found["findings"]] == ["missing-kernels"]
+
+
+@pytest.mark.parametrize(("linked", "errors"), [(13, []), (12, ["toolkit-too-old"])])
+def test_the_nvrtc_that_torch_links_is_judged_and_not_a_leftover(small, judged, linked, errors):
+    wheel = torch("2.9.1", "13.0", UP_TO_BLACKWELL)
+    files = {f"libnvrtc.so.{each}": library(f"libnvrtc.so.{each}") for each in (12, 13)}
+    files |= {"libnvrtc-builtins.so.12.4": b"", "libnvrtc-builtins.so.13.0": b""}
+    files["libtorch_global_deps.so"] = library("libtorch_global_deps.so", needs=("libnvrtc.so.12",))
+    files["libcaffe2_nvrtc.so"] = library("libcaffe2_nvrtc.so", needs=(f"libnvrtc.so.{linked}",))
+    files = wheel.files | {f"torch/lib/{name}": content for name, content in files.items()}
+    assert causes(judged(small.add(*cudnn()).add(*wheel._replace(files=files)), "rtx5090")) == errors

@@ -36,7 +36,7 @@ def test_a_framework_alone_gets_the_driver_check():
 
 def test_jax_gets_back_the_library_that_its_extra_names():
     snapshot, environment = opened("jax")
-    environment.linking.of("jax-cuda12-plugin")[0].problems = [LinkProblem("missing", "libcudnn.so.9", "jax")]
+    environment.loads_of("jax-cuda12-plugin")[0].problems = [LinkProblem("missing", "libcudnn.so.9", "jax")]
     (finding,) = judge(snapshot, "h100").errors
     assert finding.cause == "cuda-library-missing"
     assert finding.values["requirements"][0].startswith("nvidia-cudnn-cu12<10")
@@ -46,7 +46,7 @@ def test_jax_gets_back_the_library_that_its_extra_names():
 def test_a_copy_that_links_is_a_warning_only_when_it_is_older(version, expected):
     snapshot, environment = opened("bitsandbytes")
     name = "libnvJitLink.so.12"
-    environment.linking.of("torch")[0].shadows = [
+    environment.loads_of("torch")[0].shadows = [
         ShadowedLibrary(
             name,
             f"/usr/local/cuda/lib64/{name}",

@@ -82,7 +82,7 @@ def test_a_kill_in_the_middle_is_seen_and_undone(wine, on_cpu, online):
     with wine.start(*DOCTOR, "--python", on_cpu, "--fix", variables=online) as fixing:
         pythons = []
         while not backup.exists():
-            assert fixing.poll() is None, fixing.communicate()
+            assert fixing.poll() is None, b"".join(fixing.communicate()).decode(errors="replace")
             if not (on_cpu.folder / ".doctor/runs").exists():
                 pythons = _pythons_in(wine)
             time.sleep(0.002)

@@ -11,7 +11,7 @@ from doctor.advice.shell import export, pip, say
 from doctor.failures.facts import number
 from doctor.failures.record import Computed
 from doctor.knowledge import cuda, table
-from doctor.knowledge.libraries import install_commands, wheel_for
+from doctor.knowledge.libraries import debian_package, install_commands, wheel_for
 from doctor.knowledge.torch_builds import companions_of
 from doctor.model.findings import Offer
 from doctor.model.instructions import Instruction
@@ -46,9 +46,8 @@ def _torch_build(log: LogContext) -> Iterator[Offer]:
     if not builds:
         if reason := why_none(log.environment, hardware):
             is_old = cuda.numbers(log.environment.python_version) < (3, 9)
-            yield log.by_hand(
-                reason, *([say("Make a new environment with a newer Python.")] if is_old else [])
-            )
+            advice = [say("Make a new environment with a newer Python.")] if is_old else []
+            yield log.by_hand(reason, *advice)
         return
     build, torch = builds[0], log.environment.torch
     if torch and (torch.version.partition("+")[0], torch.cuda) == (build.version, build.cuda):
@@ -57,9 +56,8 @@ def _torch_build(log: LogContext) -> Iterator[Offer]:
     if vllm := log.facts.get("vllm"):
         lines.append(say(f"vLLM {vllm} works with one torch only: it needs its release for this one."))
     if hardware.driver is None:
-        lines.append(
-            say(f"This needs driver {cuda.runtime_driver(build.cuda)} or later; --driver names yours.")
-        )
+        floor = cuda.runtime_driver(build.cuda)
+        lines.append(say(f"This needs driver {floor} or later; --driver names yours."))
     if not hardware.gpus:
         lines.append(say("The log does not name the GPU; --gpu NAME chooses the build for it."))
     values = {"torch_from_pypi" if build.on_pypi else "torch_variant": str(build), "torch_versions": ""}
@@ -76,9 +74,8 @@ def _driver(log: LogContext, floor: int | None = None, release: str = "") -> Ite
         yield log.by_hand(f"In Windows, update the NVIDIA driver to {driver}.", _DRIVERS, restart)
     elif "in_container" in log.facts:
         where = "node" if "kubernetes" in log.facts else "host"
-        yield log.by_hand(
-            f"On the {where}, update the NVIDIA driver to {driver}. `doctor` there prints the commands."
-        )
+        summary = f"On the {where}, update the NVIDIA driver to {driver}. `doctor` there prints the commands."
+        yield log.by_hand(summary)
     elif "slurm" in log.facts:
         yield log.by_hand(f"Ask the cluster's administrators for a node with driver {driver}.")
     elif not log.capability:
@@ -196,13 +193,11 @@ def _cuda_library(log: LogContext) -> Iterator[Offer]:
 def _system_library(log: LogContext) -> Iterator[Offer]:
     if not (name := log.facts.get("system_library")):
         return
-    debian = table("libraries")["debian"]
-    package = debian.get(name) or debian.get(name.partition(".")[0])
-    steps = [
-        Instruction("linux", each) for each in install_commands([name], log.context.host.platform.families)
-    ]
-    if package and "red_hat" not in log.facts:
+    if (package := debian_package(name)) and "red_hat" not in log.facts:
         steps = [Instruction("packages", package)]
+    else:
+        commands = install_commands([name], log.context.host.platform.families)
+        steps = [Instruction("linux", command) for command in commands]
     yield replace(log.by_hand(f"Install {name}.", *steps), id="system-package")
 
 

@@ -32,12 +32,9 @@ def dockerfile_lines(
         if resolution.remove:
             lines += shell.lines([pip("uninstall", "-y", *resolution.remove)])
         if pins := [f"{name}=={resolution.install[name]}" for name in resolution.chosen] or resolution.pins:
-            lines += shell.lines(
-                [pip("install", "--no-cache-dir", *pip_arguments(pins, resolution.variants))]
-            )
-    others = [
-        step for step in steps if not (isinstance(step, Tell) or (resolutions and step.replaces_packages))
-    ]
+            arguments = pip_arguments(pins, resolution.variants)
+            lines += shell.lines([pip("install", "--no-cache-dir", *arguments)])
+    others = [s for s in steps if not (isinstance(s, Tell) or (resolutions and s.replaces_packages))]
     if not all(isinstance(step, InstallTool | SetVariable) for step in others):
         return []
     return lines + [line for step in others for line in commands(step, shell, context, environment)]

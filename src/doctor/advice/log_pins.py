@@ -25,9 +25,8 @@ def usable(offer: Offer, log: LogContext) -> Offer:
                 return replace(offer, summary=why, by_hand=kept)
             newest = table("python")["newest_for"].get(name + versions)
             if newest and "python_release" not in log.facts and "Python" not in step.note:
-                noted = step._replace(
-                    note="; ".join(filter(None, [step.note, f"needs Python {newest} or older"]))
-                )
+                note = "; ".join(filter(None, [step.note, f"needs Python {newest} or older"]))
+                noted = step._replace(note=note)
                 offer = replace(offer, by_hand=[noted if each == step else each for each in offer.by_hand])
     return offer
 

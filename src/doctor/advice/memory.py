@@ -12,17 +12,15 @@ _GIB = {"b": 2**-30, "k": 2**-20, "m": 2**-10, "g": 1}
 
 def from_the_numbers(log: LogContext) -> Iterator[Offer]:
     if "free_at_start" in log.facts:
-        yield from _for_vllms_share(
-            log, float(log.facts["free_at_start"]), float(log.facts["total_at_start"])
-        )
+        free, total = float(log.facts["free_at_start"]), float(log.facts["total_at_start"])
+        yield from _for_vllms_share(log, free, total)
     elif "share_is_too_low" in log.facts:
         least = float(log.facts.get("least_share", 0))
+        share = max(min((least or 0.85) + 0.07, 0.95), least)
         yield log.by_hand(
             "Give SGLang's weights and cache more of the GPU. If that is not enough, use a quantized model or a "
             "larger --tp.",
-            Instruction(
-                "write", f"--mem-fraction-static {max(min((least or 0.85) + 0.07, 0.95), least):.2f}"
-            ),
+            Instruction("write", f"--mem-fraction-static {share:.2f}"),
         )
     else:
         yield from _from_torchs_account(log)

@@ -29,9 +29,6 @@ def for_the_maker(finding: Finding, facts: Mapping[str, str]) -> Finding | None:
     maker, line = facts.get("maker"), finding.line or ""
     is_of_cuda = re.search(_NAMES_CUDA, line) and not re.search(_NAMES_ITS_OWN, finding.summary)
     if maker and finding.cause in _OF_A_CUDA_BUILD and is_of_cuda:
-        return replace(
-            finding,
-            cause="wrong-vendor-build",
-            summary=f"This is a CUDA build, and the machine's GPU is {maker}'s.",
-        )
+        summary = f"This is a CUDA build, and the machine's GPU is {maker}'s."
+        return replace(finding, cause="wrong-vendor-build", summary=summary)
     return None

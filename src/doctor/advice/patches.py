@@ -17,21 +17,12 @@ _SPEC_AT = {
 def patch_commands(pod: Pod, container: dict[str, Any] | None = None, **spec: Any) -> list[str]:
     """`container` and `spec` are merged into the judged container and into the pod's spec, by name."""
     if container:
-        spec["initContainers" if pod.is_init_container else "containers"] = [
-            {"name": pod.container, **container}
-        ]
+        key = "initContainers" if pod.is_init_container else "containers"
+        spec[key] = [{"name": pod.container, **container}]
     kind, namespace = pod.owner_kind, ["--namespace", pod.namespace]
     if kind in _SPEC_AT:
-        words = [
-            "kubectl",
-            "patch",
-            kind.lower(),
-            pod.owner,
-            *namespace,
-            "--patch",
-            _at(_SPEC_AT[kind], spec),
-        ]
-        return [command_line(words)]
+        patch = _at(_SPEC_AT[kind], spec)
+        return [command_line(["kubectl", "patch", kind.lower(), pod.owner, *namespace, "--patch", patch])]
     if kind == "Pod":
         words = ["kubectl", "patch", "pod", pod.name, *namespace, "--patch", _at(("spec",), spec)]
         return [

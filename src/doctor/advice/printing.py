@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from doctor.advice.shell import Shell, export, pip, say
-from doctor.knowledge.gpus import dotted
 from doctor.knowledge.torch_builds import Build, companions_of
 from doctor.model import steps
 from doctor.model.findings import Offer
 from doctor.model.instructions import Instruction
 from doctor.model.snapshot.environment import Environment
 from doctor.model.text import command_line
-from doctor.stack.context import CheckContext
+from doctor.stack.context import CheckContext, arch_list_for
 from doctor.stack.fix_values import hardware_of
 from doctor.stack.torch_choice import among, choices
 
@@ -38,7 +37,7 @@ def instructions_for(
         case steps.InstallProject():
             yield Instruction("run", shell.quoted(["doctor", "install", *step.files]))
         case steps.Rebuild():
-            yield export("TORCH_CUDA_ARCH_LIST", ";".join(dotted(gpu.capability) for gpu in context.gpus))
+            yield export("TORCH_CUDA_ARCH_LIST", arch_list_for(context.gpus))
             again = ("--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir")
             yield pip("install", *again, step.source)
         case steps.InstallTool():
@@ -75,9 +74,8 @@ def instructions_for(
         case steps.MineruPipeline():
             yield Instruction("run", "mineru -b pipeline ...", "in the API, the form field backend=pipeline")
         case steps.ServiceSetting():
-            yield say(
-                f"In the Compose file, give the service {step.service}: {step.setting} {step.value}".strip()
-            )
+            setting = f"{step.setting} {step.value}".strip()
+            yield say(f"In the Compose file, give the service {step.service}: {setting}")
 
 
 def unpack(shell: Shell, tool: str, requirements: list[str]) -> Instruction:
@@ -100,9 +98,10 @@ def _install(step: steps.Install, environment: Environment) -> Iterator[Instruct
         yield pip("uninstall", "-y", *step.remove)
     if step.requirements:
         yield pip("install", *step.requirements)
-    if again := [
-        f"{name}=={p.version}" if (p := environment.package(name)) else name for name in step.reinstall
-    ]:
+    if step.reinstall:
+        again = [
+            f"{name}=={p.version}" if (p := environment.package(name)) else name for name in step.reinstall
+        ]
         yield pip("install", "--force-reinstall", "--no-deps", *again)
 
 

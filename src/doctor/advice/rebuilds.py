@@ -11,7 +11,6 @@ from doctor.model import steps
 from doctor.model.findings import Offer
 from doctor.model.snapshot.environment import Environment
 from doctor.model.snapshot.machine import Machine
-from doctor.model.snapshot.pod import Pod
 from doctor.model.text import command_line
 from doctor.stack.context import CheckContext
 
@@ -51,11 +50,16 @@ def as_lines(offer: Offer, context: CheckContext, environment: Environment) -> O
             command_line(["doctor", "--python", environment.name, *gpus, "--fix", "--only", offer.id]),
         ]
     elif pod:
-        lines = _dockerfile(pod, list(_instructions(offer, Dockerfile(environment=environment), context)))
+        lines = [
+            "# Build and push an image from this Dockerfile. If yours does not run as root, put USER lines around RUN.",
+            f"FROM {pod.image}",
+            *_instructions(offer, Dockerfile(environment=environment), context),
+            "# Then, with its name in place of NEW_IMAGE:",
+            *patch_commands(pod, {"image": "NEW_IMAGE"}),
+        ]
     else:
-        lines = _definition(
-            machine, list(_instructions(offer, _Definition(environment=environment), context))
-        )
+        instructions = list(_instructions(offer, _Definition(environment=environment), context))
+        lines = _definition(machine, instructions)
     return replace(offer, safety="manual", steps=[], instructions=lines)
 
 
@@ -82,16 +86,6 @@ def _instructions(offer: Offer, shell: Dockerfile, context: CheckContext) -> Ite
         for line in lines:
             is_instruction = line.startswith(("RUN ", "ENV ")) and not isinstance(step, steps.Tell)
             yield line if is_instruction else f"RUN {line}" if isinstance(step, _SHELL_STEPS) else f"# {line}"
-
-
-def _dockerfile(pod: Pod, instructions: list[str]) -> list[str]:
-    return [
-        "# Build and push an image from this Dockerfile. If yours does not run as root, put USER lines around RUN.",
-        f"FROM {pod.image}",
-        *instructions,
-        "# Then, with its name in place of NEW_IMAGE:",
-        *patch_commands(pod, {"image": "NEW_IMAGE"}),
-    ]
 
 
 def _definition(machine: Machine, instructions: list[str]) -> list[str]:

@@ -2,19 +2,18 @@
 
 import os
 import re
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import tomli
 
 from doctor.model.findings import Finding, Offer, Safety
+from doctor.model.structs import Frozen
 
 _PLACEHOLDER = r"\{(\w+)\}"
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(Frozen):
     id: str
     summary: str
     causes: list[str]

@@ -30,14 +30,11 @@ def run_flags(document: Document, image: Document, gpu_flags: Sequence[str]) -> 
     """What stands before the image's name, and what stands after it."""
     config, defaults = document["Config"], image.get("Config") or {}
     flags = ["--name", document["Name"].lstrip("/"), *_settings(document), *gpu_flags]
-    flags += (["--interactive"] if (config.get("OpenStdin")) else []) + (
-        ["--tty"] if (config.get("Tty")) else []
-    )
+    flags += [flag for key, flag in (("OpenStdin", "--interactive"), ("Tty", "--tty")) if config.get(key)]
     for entry in config.get("Env") or ():
         name, _, value = entry.partition("=")
-        if entry not in (defaults.get("Env") or ()) and not (
-            "CreateCommand" in config and name in _SET_BY_PODMAN
-        ):
+        is_podmans = "CreateCommand" in config and name in _SET_BY_PODMAN
+        if entry not in (defaults.get("Env") or ()) and not is_podmans:
             # With no value, the engine takes it from the person's shell.
             flags += ["--env", entry if reportable({name: value}).get(name) == value else name]
     for key, flag in (("User", "--user"), ("WorkingDir", "--workdir")):
@@ -60,14 +57,13 @@ def run_command(
         if (flags[index + 1].partition("=")[0] if flags[index] == "--env" else flags[index]) in without:
             del flags[index : index + 2]
     words = [container.engine.program, "run", "--detach", *flags, *more, image or container.image]
-    lines = [command_line([*words, *container.run_arguments])]
-    pairs = pairwise(flags)
-    if unset := [value for flag, value in pairs if flag == "--env" and "=" not in value]:
-        lines.append(f"# Export {', '.join(unset)} first: doctor does not print their values.")
-    return [
-        f"# Remove or rename {container.name} first. What it wrote outside its volumes goes with it.",
-        *lines,
+    lines = [
+        f"# Remove or rename {container.name} first. Removing it deletes what it wrote outside its volumes.",
+        command_line([*words, *container.run_arguments]),
     ]
+    if unset := [value for flag, value in pairwise(flags) if flag == "--env" and "=" not in value]:
+        lines.append(f"# Export {', '.join(unset)} first: doctor does not print their values.")
+    return lines
 
 
 def _settings(document: Document) -> Iterator[str]:
@@ -98,7 +94,5 @@ def _settings(document: Document) -> Iterator[str]:
     for mount in sorted(document.get("Mounts") or (), key=lambda mount: mount["Destination"]):
         if mount["Type"] in ("bind", "volume"):
             source = mount["Name" if mount["Type"] == "volume" else "Source"]
-            yield from (
-                "--volume",
-                f"{source}:{mount['Destination']}{'' if mount.get('RW', True) else ':ro'}",
-            )
+            mode = "" if mount.get("RW", True) else ":ro"
+            yield from ("--volume", f"{source}:{mount['Destination']}{mode}")

@@ -4,13 +4,16 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from doctor.failures.conditions import Facts, filled, holds
-from doctor.failures.files import shared_fixes
 from doctor.model.findings import Offer
 from doctor.model.instructions import Instruction
 from doctor.model.snapshot.environment import Environment
 from doctor.model.text import command_line, powershell_line
+
+if TYPE_CHECKING:
+    from doctor.failures.record import Fix
 
 _NEVER_WHERE = {"linux": "windows", "host": "windows", "packages": "windows", "driver": "windows_host"}
 _RED_HAT_NAMES = {"build-essential": "gcc gcc-c++ make", r"-dev\b": "-devel"}
@@ -48,7 +51,7 @@ class Shell:
         return re.sub(r'([`"$])', r"`\1", text) if self.is_powershell else re.sub(r'([\\`"$])', r"\\\1", text)
 
     def _remark(self, about: str) -> Iterator[str]:
-        remarks = shared_fixes(f"where-{about}") if self.facts else []
+        remarks = _shared_fixes(f"where-{about}") if self.facts else []
         yield from [filled(each.summary, self.facts) for each in remarks if holds(each.when, self.facts)][:1]
 
     def _note(self, instruction: Instruction) -> str:
@@ -136,8 +139,15 @@ def by_hand(cause: str, summary: str, *instructions: Instruction) -> Offer:
 
 def shared_by_hand(cause: str, name: str) -> Offer:
     """The first fix of that name in failures/shared.toml, for a scan that has found the same as a log would."""
-    fix = shared_fixes(name)[0]
+    fix = _shared_fixes(name)[0]
     return by_hand(cause, fix.summary, *fix.instructions({}))
+
+
+def _shared_fixes(name: str) -> list["Fix"]:
+    """Most scans need none, and the reader of records is slow to import."""
+    from doctor.failures.files import shared_fixes
+
+    return shared_fixes(name)
 
 
 def pip(*arguments: str, note: str = "") -> Instruction:

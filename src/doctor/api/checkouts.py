@@ -80,7 +80,7 @@ class _Installation:
         python = named or (None if self._options.dry_run else interpreters.python_in(str(self._prefix)))
         if python:
             return self._into(python, None)
-        report = scan_report(replace(self._selection, pythons=[], host_only=True), self._assumed)
+        report = scan_report(self._selection._replace(pythons=[], host_only=True), self._assumed)
         context = report.targets[0].context
         assert context
         dated = self._for_a_new_environment(context)
@@ -144,7 +144,7 @@ class _Installation:
         return report
 
     def _into(self, python: str, dated: DatedSet | None) -> Report:
-        report = scan_report(replace(self._selection, pythons=[python]), self._assumed)
+        report = scan_report(self._selection._replace(pythons=[python]), self._assumed)
         target = report.targets[-1]
         environment, asked = target.environment, self._selection.python_version
         if not (environment and target.context) or environment.unreadable:
@@ -162,7 +162,7 @@ class _Installation:
             target.applied = [plan.proposed() if plan else entry]
             return report
         if plan and plan.disruptions and not self._options.yes and self._progress.objection(plan.proposed()):
-            raise DoctorError(f"{' '.join(plan.disruptions)} To install anyway, add --yes.")
+            raise DoctorError(" ".join([*plan.disruptions, self._progress.refused_without("--yes")]))
         report = repair(place, report, self._options, self._progress, first=[plan] if plan else None)
         own = place.own_targets(report)[0]
         if not own.smoke:
@@ -199,8 +199,9 @@ class _Installation:
         return plan
 
     def _show(self, lines: list[str]) -> None:
-        for line in lines if not self._options.dry_run else ():
-            self._progress.output(line)
+        if not self._options.dry_run:
+            for line in lines:
+                self._progress.output(line)
 
     def _conclude(self, target: Diagnosis, replay: Replay) -> None:
         """A fault that only another start has is a warning. It ends with how to start, and the lock."""
@@ -215,7 +216,9 @@ class _Installation:
         else:
             target.adopt(stage.findings)
         if stage.status == "skipped":
-            target.unknowns.append(Unknown("Whether the project starts", f"{stage.detail.capitalize()}."))
+            target.unknowns.append(
+                Unknown("Whether the project starts", f"{stage.detail[0].upper()}{stage.detail[1:]}.")
+            )
         target.unknowns += [replace(each, needed=False) for each in self._unread()]
         starting = [each for each in entries if each.words and not (each.unread or replay.failure_of(each))]
         doubts = list({use.top: f"{use} ({use.where})" for use in replay.doubts}.values())[:_MOST_DOUBTS]
@@ -227,18 +230,22 @@ class _Installation:
             target.applied[-1].detail = "All of it is installed already."
 
     def _command(self, environment: Environment, entry: Entry) -> str:
-        folder = self._checkout.folder
+        folder = self._checkout.code.folder
         programs = Path(os.path.abspath(environment.python)).parent
-        shown = programs.relative_to(folder) if folder in programs.parents else programs
-        change = "" if folder == Path.cwd() else f"{command_line(['cd', str(folder)])} && "
-        # In its folder, the source would hide the copy that has the compiled library.
-        if any(each.origin == folder.as_uri() and not each.editable for each in environment.packages):
-            change = "" if entry.is_library else change
+        shown = (
+            Path(os.path.relpath(programs, folder)) if self._checkout.folder in programs.parents else programs
+        )
+        own = next((each for each in environment.packages if each.origin == folder.as_uri()), None)
         module = ".".join(entry.file.relative_to(folder).with_suffix("").parts)
         words = [str(shown / "python"), *(["-m", module] if entry.is_command else entry.words)]
         if entry.is_command and (programs / entry.words[0]).is_file():
             words = [str(shown / entry.words[0])]
-        return change + command_line(words)
+        # In its folder, the source would hide the copy that has the compiled library.
+        if own and not own.editable and entry.is_library:
+            return command_line([str(programs / "python"), *entry.words])
+        path = f"PYTHONPATH={entry.path.relative_to(folder)} " if entry.path and not own else ""
+        change = "" if folder == Path.cwd() else f"{command_line(['cd', str(folder)])} && "
+        return change + path + command_line(words)
 
     def _unread(self) -> list[Unknown]:
         return [

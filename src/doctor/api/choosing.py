@@ -14,6 +14,7 @@ from doctor.transport.base import Transport
 from doctor.transport.local import LocalTransport
 
 Wanted = Callable[[Diagnosis], bool]
+_ONE_OF = {"slurm": "--node", "job": "--node", "pod": "--pod", "pods": "--pod"}
 
 
 def connect(host: Machine) -> Transport:
@@ -57,12 +58,8 @@ def choose(report: Report, selection: Selection, command: str, *wanted: Wanted) 
                 unclear[tuple(target.arguments()[outer:])].append(name)
         chosen += meant
     if unclear:
-        raise AmbiguousError(
-            [
-                f"{command} {command_line([*_on_hosts(selection, names), *flags])}"
-                for flags, names in unclear.items()
-            ]
-        )
+        choices = ([*_on_hosts(selection, names), *flags] for flags, names in unclear.items())
+        raise AmbiguousError([f"{command} {command_line(words)}" for words in choices])
     return chosen
 
 
@@ -72,9 +69,7 @@ def environment_in(report: Report, selection: Selection) -> Diagnosis | None:
     chosen = choose(report, selection, "doctor run", lambda _: True)
     inside = [each for target in chosen for each in (target, *report.children_of(target)) if each.environment]
     if len(inside) > 1:
-        one = {"slurm": "--node", "job": "--node", "pod": "--pod", "pods": "--pod"}.get(
-            selection.host_kind, "host"
-        )
+        one = _ONE_OF.get(selection.host_kind, "host")
         raise UsageError(f"`doctor run` runs in one environment. Name one {one}, and one --python.")
     return next((each for each in inside if each.environment and not each.environment.unreadable), None)
 
@@ -122,7 +117,6 @@ def _candidates(report: Report) -> list[Diagnosis]:
         elif not target.environment:
             service = machine.container.service
             if machine.environments or target.errors or (service and service.runs) or machine.kind == "image":
-                found.setdefault(
-                    (machine.parent, service.project, service.name) if service else target.id, target
-                )
+                key = (machine.parent, service.project, service.name) if service else target.id
+                found.setdefault(key, target)
     return list(found.values())

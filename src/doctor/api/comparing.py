@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from doctor.api.choosing import choose
 from doctor.api.scanning import log_in, scan_report
@@ -32,7 +31,7 @@ def compare_named(names: list[str], selection: Selection, assumed: Assumptions) 
     if not _place(names[0], selection).snapshots:
         return since_it_worked(target)
     if not selection.names_a_place and target.environment:
-        selection = replace(selection, pythons=[target.environment.python])
+        selection = selection._replace(pythons=[target.environment.python])
     log_in(selection)
     return _compared(names[0], first, "now", scan_report(selection, assumed))
 
@@ -40,7 +39,7 @@ def compare_named(names: list[str], selection: Selection, assumed: Assumptions) 
 def compare_with(name: str, target: Diagnosis, selection: Selection) -> Comparison:
     """For a place that has been scanned."""
     assert target.context
-    plain = replace(selection, pythons=(), programs=(), inner={}, hosts=(), snapshots=())
+    plain = selection._replace(pythons=(), programs=(), inner={}, hosts=(), snapshots=())
     other = _one(name, scan_report(_place(name, plain), target.context.assumed), [target])
     return Comparison(name, target.name, compare(other, target))
 
@@ -78,20 +77,20 @@ def _recalled(target: Diagnosis, words: Sequence[str] | None = None) -> remember
 
 def _place(name: str, selection: Selection) -> Selection:
     """`--python` chooses inside a snapshot, a container or a host."""
-    start = replace(selection, programs=(), inner={}, hosts=(), snapshots=())
+    start = selection._replace(programs=(), inner={}, hosts=(), snapshots=())
     path, (prefix, colon, rest) = os.path.expanduser(name), name.partition(":")
     if os.path.isdir(path) or (
         os.path.exists(path) and re.match(r"python|pypy", os.path.basename(path)) and os.access(path, os.X_OK)
     ):
-        return replace(start, pythons=[name])
+        return start._replace(pythons=[name])
     if os.path.exists(path) or name == "-":
-        return replace(start, snapshots=[path])
+        return start._replace(snapshots=[path])
     if colon and prefix in ("container", "image") and rest[:1].isalnum():
-        return replace(start, inner={prefix: [rest]})
+        return start._replace(inner={prefix: [rest]})
     if colon and prefix and "/" not in prefix:
-        return replace(start, hosts=[prefix], host_kind="ssh", pythons=[rest] if rest else selection.pythons)
+        return start._replace(hosts=[prefix], host_kind="ssh", pythons=[rest] if rest else selection.pythons)
     if re.fullmatch(r"\w[\w.-]*", name) and not name.endswith((".json", ".gz")):
-        return replace(start, inner={"container": [name]})
+        return start._replace(inner={"container": [name]})
     raise UsageError(f"{name} does not exist. Name a snapshot, an environment, a container or HOST:PATH.")
 
 

@@ -3,10 +3,12 @@
 import os
 import re
 import stat
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+import tomli
 
 from doctor.model.errors import UsageError
+from doctor.model.options import DEFAULT_FANOUT, DEFAULT_SECONDS
 from doctor.model.reading import read_text
 from doctor.model.text import did_you_mean
 
@@ -15,16 +17,15 @@ MOST_AT_ONCE = 1024
 _SIZE_LIMIT = 2**22
 
 
-@dataclass
-class Config:
+class Config(NamedTuple):
     # Host expressions by group name: `--ssh @NAME`. `@all` is every one, unless a group has that name.
-    hosts: dict[str, list[str]] = field(default_factory=dict)
+    hosts: dict[str, list[str]]
     # Each cause with its reason.
-    ignore: dict[str, str] = field(default_factory=dict)
+    ignore: dict[str, str]
     # The text of each file of records, by its path.
-    failures: dict[str, str] = field(default_factory=dict)
-    fanout: int | None = None
-    timeout: float | None = None
+    failures: dict[str, str]
+    fanout: int = DEFAULT_FANOUT
+    timeout: float = DEFAULT_SECONDS
 
 
 def load(named: str | None = None) -> Config:
@@ -32,11 +33,11 @@ def load(named: str | None = None) -> Config:
     named = named or os.environ.get("DOCTOR_CONFIG")
     home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     usual = (path for path in (os.path.join(home, "doctor", FILE_NAME), _nearest()) if path)
-    config = Config()
+    config = Config({}, {}, {})
     for path in [named] if named else filter(os.path.isfile, usual):
         text = read_text(path, f"the config file {path}", _SIZE_LIMIT)
         try:
-            _add(config, _parsed(text), path)
+            config = _with_settings(config, tomli.loads(text), path)
         except (ValueError, RecursionError, UsageError) as error:
             raise UsageError(f"{path}: {str(error).rstrip('.')}.".replace("?.", "?")) from error
     if config.hosts:
@@ -69,13 +70,7 @@ def _nearest() -> str | None:
         return None
 
 
-def _parsed(text: str) -> dict[str, Any]:
-    import tomli
-
-    return tomli.loads(text)
-
-
-def _add(config: Config, document: dict[str, Any], path: str) -> None:
+def _with_settings(config: Config, document: dict[str, Any], path: str) -> Config:
     for key, value in document.items():
         if key == "hosts":
             config.hosts.update(_groups(value))
@@ -86,13 +81,14 @@ def _add(config: Config, document: dict[str, Any], path: str) -> None:
         elif key == "fanout":
             if type(value) is not int or not 0 < value <= MOST_AT_ONCE:
                 raise ValueError(f"fanout should be a whole number from 1 to {MOST_AT_ONCE}")
-            config.fanout = value
+            config = config._replace(fanout=value)
         elif key == "timeout":
             if type(value) not in (int, float) or not 0 < value <= 86400:
                 raise ValueError("timeout should be a number of seconds between 0 and 86400")
-            config.timeout = float(value)
+            config = config._replace(timeout=float(value))
         else:
-            raise ValueError(f"there is no setting {key!r}. {did_you_mean(key, vars(config))}".strip())
+            raise ValueError(f"there is no setting {key!r}. {did_you_mean(key, Config._fields)}".strip())
+    return config
 
 
 def _groups(value: Any) -> dict[str, list[str]]:
@@ -101,9 +97,7 @@ def _groups(value: Any) -> dict[str, list[str]]:
         groups[name] = [members] if isinstance(members, str) else members
         is_listed = isinstance(groups[name], list) and all(isinstance(host, str) for host in groups[name])
         if not (is_listed and groups[name]):
-            raise ValueError(
-                f'the group {name} should be hosts in quotes, such as ["gpu[01-16]", "user@box"]'
-            )
+            raise ValueError(f'the group {name} should be hosts in quotes, such as ["gpu[1-8]", "me@box"]')
         if not re.fullmatch(r"[\w.-]+", name):
             raise ValueError(f"the group name {name!r} may hold only letters, digits, `.`, `_` and `-`")
     return groups
@@ -122,9 +116,7 @@ def _records(value: Any, path: str) -> dict[str, str]:
 
 def _reasons(value: Any, path: str) -> dict[str, str]:
     if not isinstance(value, dict):
-        raise ValueError(
-            'ignore should be a table: under [ignore], a line such as shared-memory = "the reason"'
-        )
+        raise ValueError('ignore should be a table, with lines such as shared-memory = "the reason"')
     for cause, reason in value.items():
         if not (isinstance(reason, str) and reason.strip()):
             raise ValueError(f"{cause} is ignored without a reason. Give one in quotes")

@@ -1,7 +1,6 @@
 """Reads logs, confirms their causes with a scan or a run, and fixes those."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from doctor.diagnose.diagnosis import Diagnosis, Report
 from doctor.diagnose.explanation import Explanation, Log, read_log, still_set_up_for
@@ -12,7 +11,6 @@ from doctor.model.errors import ExitCode
 from doctor.model.findings import Finding, Unknown
 from doctor.model.options import FixOptions, Selection
 from doctor.progress import Progress
-from doctor.report.cells import by_cell
 from doctor.stack.context import Assumptions
 
 __all__ = ["Source", "explain", "fix_confirmed", "is_still_there"]
@@ -43,7 +41,7 @@ def explain(
     def read(source: Source) -> list[Log]:
         log = read_log(source, assumed, scanned, look_closer, tell)
         earlier = [each for cell in source.earlier for each in read(cell)]
-        return [by_cell(log, source.cells) if source.cells else log, *earlier]
+        return [log, *earlier]
 
     logs = [log for source in sources for log in read(source)]
     explanation = Explanation(logs, assumed, scanned, scanned)
@@ -83,7 +81,7 @@ def fix_confirmed(
     if not ((confirmed or unseen) and scanned):
         return explanation.exit_code
     only = options.only or [*confirmed, *unseen]
-    final = explanation.final = fix(scanned, selection, replace(options, only=only), progress)
+    final = explanation.final = fix(scanned, selection, options._replace(only=only), progress)
     confirmed += [entry.cause for target in final.targets for entry in target.applied or ()]
     errors = [finding for finding in explanation.findings if finding.severity == "error"]
     if any(finding.cause not in confirmed for finding in errors):
@@ -119,15 +117,13 @@ def _looked_up(
 ) -> list[tuple[Reading, list[Finding]]]:
     """The reading with packages and versions; and, with `progress`, its findings if a check shows them too."""
     from doctor.api.choosing import place_of
-    from doctor.smoke.asking import Interpreter
     from doctor.smoke.failures import questioned
     from doctor.smoke.plugins import plugin_findings
 
     place = place_of(target, selection)
-    if not ((reading.traceback or reading.plugins) and place and target.context and target.environment):
+    if not ((reading.traceback or reading.plugins) and place and target.environment):
         return []
-    with place.reach() as transport:
-        interpreter = Interpreter(transport, target.context, target.environment, progress or Progress())
+    with place.interpreter(target, progress or Progress()) as interpreter:
         failure = questioned(reading, interpreter, began)
         if failure.is_suspected:
             # The log's own finding on it stands.

@@ -46,7 +46,7 @@ def fix_targets(
     for number, (target, place) in enumerate(queue, 1):
         progress.checkpoint()
         place.rollout = rollout
-        if not report.is_fleet and (why := _why_skipped(place, result, options, busy)):
+        if not report.is_fleet and (why := _why_skipped(place, result, options, progress, busy)):
             _note(place, result, options, "skipped", why)
         elif not report.is_fleet:
             result = result.updated(repair(place, result, options, progress, make_last))
@@ -82,7 +82,7 @@ def _fix_in_fleet(
     report = report.with_ancestors(place.own_targets(report))
     if not _due(place.own_targets(report), options):
         _note(place, report, options, "skipped", "")
-    elif why := _why_skipped(place, report, options, busy):
+    elif why := _why_skipped(place, report, options, progress, busy):
         _note(place, report, options, "skipped", why)
     else:
         try:
@@ -93,10 +93,12 @@ def _fix_in_fleet(
     return report
 
 
-def _why_skipped(place: Place, report: Report, options: FixOptions, busy: BusyHosts) -> str:
+def _why_skipped(
+    place: Place, report: Report, options: FixOptions, progress: Progress, busy: BusyHosts
+) -> str:
     targets = place.own_targets(report)
     why = _due(targets, options) and not options.include_busy and busy.why(report, targets)
-    return f"{why} To fix it anyway, add --include-busy." if why else ""
+    return f"{why} {progress.refused_without('--include-busy')}" if why else ""
 
 
 def _as_it_is_now(place: Place) -> Snapshot:

@@ -9,7 +9,10 @@ from doctor.places.registry import providers
 __all__ = ["Flag", "kind_of_hosts", "place_flags"]
 
 
-def place_flags(of_hosts: bool) -> list[Flag]:
+def place_flags(of_hosts: bool | None = None) -> list[Flag]:
+    """Those that lead to hosts, those that lead into one, or both with the second first."""
+    if of_hosts is None:
+        return [*place_flags(False), *place_flags(True)]
     return [flag for provider in providers() if provider.is_host == of_hosts for flag in provider.flags]
 
 

@@ -9,6 +9,7 @@ from doctor.diagnose.diagnosis import Diagnosis, Report
 from doctor.model.errors import DoctorError, UsageError
 from doctor.model.options import Selection
 from doctor.model.results import LEFTOVERS, PastRun
+from doctor.repair.place import Place
 
 History = list[tuple[Diagnosis, list[PastRun]]]
 
@@ -49,11 +50,8 @@ def undo(report: Report, selection: Selection, run: str | None, include_busy: bo
 
 
 def undo_in(target: Diagnosis, selection: Selection, run: str | None) -> Undone:
-    place = place_of(target, selection)
-    if place is None:
-        return Undone(target, error=DoctorError(target.unknowns[0].why))
     try:
-        return Undone(target, place.undo(run))
+        return Undone(target, _place(target, selection).undo(run))
     except DoctorError as error:
         return Undone(target, error=error)
 
@@ -62,9 +60,8 @@ def free(report: Report, selection: Selection, run: str | None) -> tuple[History
     """What was freed, and whether every place could be reached. Like `undo`, it acts on one place unless told."""
 
     def holds_space(target: Diagnosis) -> bool:
-        return bool(
-            target.environment and (target.environment.has_runs_to_undo or target.environment.staged_bytes)
-        )
+        environment = target.environment
+        return bool(environment and (environment.has_runs_to_undo or environment.staged_bytes))
 
     chosen = choose(report, selection, f"doctor history --free {run or ''}".strip(), holds_space)
     freed = [(target, place.free(run)) for target, place in places_of(chosen, selection)]
@@ -99,7 +96,7 @@ def _undo_in_fleet(
     unread: list[Undone] = []
     for target in chosen:
         try:
-            runs.append((target, _runs_in(target, selection)))
+            runs.append((target, _place(target, selection).history()))
         except DoctorError as error:
             unread.append(Undone(target, error=error))
     # A job's nodes share their environment, and Slurm's jobs are asked whether they use it.
@@ -134,11 +131,10 @@ def _rollout(past: PastRun) -> str:
     return past.rollout or past.started
 
 
-def _runs_in(target: Diagnosis, selection: Selection) -> list[PastRun]:
-    place = place_of(target, selection)
-    if place is None:
+def _place(target: Diagnosis, selection: Selection) -> Place:
+    if (place := place_of(target, selection)) is None:
         raise DoctorError(target.unknowns[0].why)
-    return place.history()
+    return place
 
 
 def _held_back(runs: History, unread: list[Undone]) -> list[Undone]:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 
 from doctor.api.checkouts import install_checkout
 from doctor.api.installing import install, is_address
@@ -41,5 +40,5 @@ def install_named(
     if not (selection.names_a_place or selection.hosts or selection.snapshots):
         # As uv does. A scan would pass over an environment that holds no GPU package yet.
         found = filter(None, (interpreters.active(), interpreters.python_in(".venv")))
-        selection = replace(selection, pythons=list(found)[:1])
+        selection = selection._replace(pythons=list(found)[:1])
     return install(specs, scan_report(selection, assumed), selection, options, progress)

@@ -192,7 +192,7 @@ class _Installation:
                 self._note_obstacle(error)
                 continue
             if plan.disruptions and not self._options.yes and self._progress.objection(plan.proposed()):
-                raise DoctorError(f"{' '.join(plan.disruptions)} To install anyway, add --yes.")
+                raise DoctorError(" ".join([*plan.disruptions, self._progress.refused_without("--yes")]))
             plan.changes.append(Change([], notes=self._passed_over()))
             yield plan
             # A build that failed is not worth hours more with each older torch.
@@ -218,7 +218,7 @@ class _Installation:
     def _none_suits(self) -> DoctorError:
         """The GPU is blamed only where no build got past it."""
         if reasons := list(dict.fromkeys(self._obstacles)):
-            if " could not be built. " in reasons[0]:
+            if self._sources or self._addresses:
                 return DoctorError(f"Nothing was installed. {reasons[0]}")
             return DoctorError(f"{listed(self._specs)} cannot be installed. {reasons[0]}", reasons[1:])
         driver = f" with driver {self._context.driver_version}" if self._context.driver_version else ""

@@ -56,7 +56,8 @@ def unread_hooks() -> list[str]:
     for path in _written_since_start("*.pth"):
         folder = (read_text(str(path)) or "").partition("\n")[0].strip()
         is_unread = folder not in sys.path if os.path.isabs(folder) else path.name.startswith(_HOOKS)
-        unread += [path.name] if is_unread else []
+        if is_unread:
+            unread.append(path.name)
     return unread
 
 

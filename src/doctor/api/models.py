@@ -14,7 +14,6 @@ from doctor.model.snapshot.machine import Snapshot
 from doctor.model.workload import Serving, Workload
 from doctor.progress import Progress
 from doctor.smoke import arguments
-from doctor.smoke.asking import Interpreter
 from doctor.stack.context import Assumptions
 
 
@@ -40,7 +39,6 @@ def judge_command(
     if not (server and place) or target.environment.project:
         return report
     progress.step(f"Asking {server} to check the arguments")
-    with place.reach() as transport:
-        interpreter = Interpreter(transport, target.context, target.environment, progress)
+    with place.interpreter(target, progress) as interpreter:
         serving = arguments.checked(interpreter, words, workload)
     return diagnose(snapshot, replace(assumed, workload=replace(workload, serving=serving)))

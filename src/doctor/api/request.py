@@ -10,7 +10,7 @@ from doctor.causes import cause_named
 from doctor.diagnose.diagnosis import Report
 from doctor.knowledge.gpus import named_gpus
 from doctor.model.errors import ExitCode, UsageError
-from doctor.model.options import DEFAULT_FANOUT, DEFAULT_SECONDS, Selection
+from doctor.model.options import Selection
 from doctor.model.state import state_folder
 from doctor.remote.runtime import secrets
 from doctor.stack.context import Assumptions
@@ -45,8 +45,8 @@ class Request:
             groups=settings.hosts,
             gpus=named_gpus(gpu),
             python_version=python_version,
-            seconds=settings.timeout or DEFAULT_SECONDS,
-            fanout=settings.fanout or DEFAULT_FANOUT,
+            seconds=settings.timeout,
+            fanout=settings.fanout,
         )
         ignored = {cause_named(name).id: "the argument `ignore`" for name in ignore}
         self.assumed = Assumptions(gpu, driver, ignored | settings.ignore, records=settings.failures)

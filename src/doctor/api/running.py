@@ -27,7 +27,7 @@ from doctor.model.options import FixOptions, Selection
 from doctor.model.results import Applied
 from doctor.model.runs import ProcessExit
 from doctor.progress import Progress
-from doctor.smoke.asking import Interpreter
+from doctor.repair.scratch import shared_bytecode
 from doctor.smoke.failures import questioned
 from doctor.smoke.plugins import plugin_findings
 from doctor.stack.context import Assumptions
@@ -67,6 +67,7 @@ def runner_in(
     return run
 
 
+@shared_bytecode()
 def after_failure(
     words: Sequence[str],
     ending: ProcessExit,
@@ -80,7 +81,7 @@ def after_failure(
     if not (selection.hosts or selection.names_a_place) and (
         python := python_of(words, ending.transcript.end.decode(errors="replace"))
     ):
-        selection = replace(selection, pythons=[python])
+        selection = selection._replace(pythons=[python])
     return _Chain(CommandReport(list(words), ending), runner, selection, assumed, progress).follow(options)
 
 
@@ -133,8 +134,9 @@ class _Chain:
             result.ending, result.runs = self._runner(), result.runs + 1
             if not needs_a_diagnosis(result.ending):
                 result.cause = result.last_error = ""
-                for entry in made if result.ending.worked else ():
-                    entry.detail = "The command works with it."
+                if result.ending.worked:
+                    for entry in made:
+                        entry.detail = "The command works with it."
                 break
             self._diagnose(options)
             if result.ending.worked and any(f.check for f in self._suspects):
@@ -157,22 +159,15 @@ class _Chain:
     def _demote_the_unproved(self) -> None:
         if not (found := self._unproved):
             return
-        why = " ".join(
-            [
-                f"That is suspected, and not proved. {found.summary}",
-                *(f"{line}." for line in found.evidence[2:]),
-            ]
-        )
+        why = f"That is suspected, and not proved. {found.summary}"
+        why += "".join(f" {line}." for line in found.evidence[2:])
         for target in self._result.report.targets:
             if any(each.key == found.key for each in target.findings):
                 target.findings = [each for each in target.findings if each.key != found.key]
                 target.unknowns.append(Unknown("Whether a version skew is the cause", why, found.subject))
-        how = "`doctor run --fix` tries other versions." if found.check else _NO_CHECK
-        tried = any(entry.cause == found.cause for entry in self._applied)
-        self._result.notes = [
-            f"A version skew is suspected, and not proved: {found.summary}",
-            *([] if tried else [how]),
-        ]
+        notes = self._result.notes = [f"A version skew is suspected, and not proved: {found.summary}"]
+        if not any(entry.cause == found.cause for entry in self._applied):
+            notes.append("`doctor run --fix` tries other versions." if found.check else _NO_CHECK)
 
     @property
     def _place(self) -> Diagnosis | None:
@@ -190,11 +185,10 @@ class _Chain:
         result.failed_plugins = [plugin.name for plugin in reading.plugins]
         if result.ending.worked:
             reading = replace(reading, findings=[], last_error=None, traceback=[], lack=None)
-        found = (
-            self._findings(reading, target, options)
-            if target
-            else [replace(f, run=ShownByRun("")) for f in reading.findings]
-        )
+        if target:
+            found = self._findings(reading, target, options)
+        else:
+            found = [replace(f, run=ShownByRun("")) for f in reading.findings]
         shown = [f for f in found if f.severity == "error" and f.cause not in self._assumed.ignored]
         for finding in reversed(shown):
             if not merge(finding, report.targets, "the command"):
@@ -202,9 +196,8 @@ class _Chain:
         result.last_error = reading.last_error.line if reading.last_error else ""
         errors = [finding for each in report.targets for finding in each.errors]
         of_plugins = [f for f in errors if f.subject in result.failed_plugins and f.line]
-        errors, shown = (
-            [f for f in each if f.key not in {p.key for p in of_plugins}] for each in (errors, shown)
-        )
+        apart = {finding.key for finding in of_plugins}
+        errors, shown = [f for f in errors if f.key not in apart], [f for f in shown if f.key not in apart]
         causes = [finding.cause for finding in shown]
         own = [f for cause in causes for f in errors if f.cause == cause]
         own = own or [finding for finding in errors if may_be_due_to(reading, finding)]
@@ -222,9 +215,8 @@ class _Chain:
 
     def _findings(self, reading: Reading, target: Diagnosis, options: FixOptions | None) -> list[Finding]:
         place = place_of(target, self._selection)
-        assert place and target.context and target.environment
-        with place.reach() as transport:
-            interpreter = Interpreter(transport, target.context, target.environment, self._progress)
+        assert place
+        with place.interpreter(target, self._progress) as interpreter:
             failure = questioned(reading, interpreter, time.monotonic() - self._began)
             is_open = not (failure.notes or any(f.severity == "error" for f in failure.reading.findings))
             if is_open and not any(may_be_due_to(reading, finding) for finding in target.errors):
@@ -269,7 +261,7 @@ class _Chain:
             entry.detail = "The command failed as before."
         self._diagnose(None)
         if others := [entry.cause for entry in made if entry.cause not in causes]:
-            self._repair(replace(options, only=others))
+            self._repair(options._replace(only=others))
 
 
 def may_be_due_to(reading: Reading, finding: Finding) -> bool:

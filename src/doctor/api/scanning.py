@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from doctor.model.address import Address
 from doctor.model.errors import UsageError
 from doctor.model.options import Selection
-from doctor.model.snapshot import files
 from doctor.model.snapshot.machine import Machine, Snapshot
 from doctor.places.provider import OnMachine
 from doctor.places.registry import provider_for, providers
+from doctor.places.scanning import scan_host
+from doctor.remote.runtime import secrets
 from doctor.transport.local import LocalTransport
 
 if TYPE_CHECKING:
@@ -28,9 +29,9 @@ def scan(selection: Selection, on_machine: OnMachine = lambda _: None) -> Snapsh
         return Snapshot(machines)
     if selection.hosts and not LocalTransport.is_posix:
         raise UsageError("From Windows, doctor cannot reach other hosts. Run the same command inside WSL.")
-    provider = provider_for(selection.host_kind if selection.hosts else None)
+    scan_all = provider_for(selection.host_kind).discover if selection.hosts else scan_host
     here = Machine(LocalTransport.name, LocalTransport.name)
-    return Snapshot(provider.discover(LocalTransport(), here, selection, on_machine))
+    return Snapshot(scan_all(LocalTransport(), here, selection, on_machine))
 
 
 def scan_report(
@@ -54,7 +55,8 @@ def _load_checks() -> None:
 
     all_causes()
     all_recipes()
-    for name in ("diagnose.engine", "model.steps", "report.as_text"):
+    secrets.known_values()
+    for name in ("api.request", "diagnose.engine", "model.steps", "places.docker.engine", "report.as_text"):
         import_module(f"doctor.{name}")
 
 
@@ -67,15 +69,9 @@ def hosts_of(selection: Selection) -> list[str]:
 
 def waiting_hosts(selection: Selection) -> list[Machine]:
     """What stands for each host until it answers."""
-    return [
-        Machine(
-            name,
-            name,
-            address=Address().inside(selection.host_kind, name),
-            unreachable="It has not answered yet.",
-        )
-        for name in hosts_of(selection)
-    ]
+    addresses = {name: Address().inside(selection.host_kind, name) for name in hosts_of(selection)}
+    why = "It has not answered yet."
+    return [Machine(name, name, address=address, unreachable=why) for name, address in addresses.items()]
 
 
 def wants_login(selection: Selection) -> bool:
@@ -95,6 +91,8 @@ def log_in(selection: Selection) -> None:
 
 
 def _saved(selection: Selection) -> list[Machine]:
+    from doctor.model.snapshot import files
+
     machines: list[Machine] = []
     for path in selection.snapshots:
         loaded = files.load(path).machines
@@ -129,16 +127,12 @@ def _on_hosts(machines: list[Machine], selection: Selection) -> list[Machine]:
 def _narrowed(machines: list[Machine], selection: Selection) -> list[Machine]:
     """The saved inner places that are named, and their hosts."""
     narrowing = {flag.kind for provider in providers() for flag in provider.flags if flag.needs}
-    wanted = {
-        (kind, name) for kind, names in selection.inner.items() if kind not in narrowing for name in names
-    }
+    wanted = {(kind, name) for kind in selection.inner.keys() - narrowing for name in selection.named(kind)}
     if missing := sorted(wanted.difference(*(machine.address.path for machine in machines))):
         raise UsageError(f"The snapshot holds no {missing[0][1]}.")
     inner = [machine for machine in machines if wanted.intersection(machine.address.path)]
     for kind in filter(selection.named, narrowing):
         inner = [machine for machine in inner if machine.address.name(kind) in (None, *selection.named(kind))]
-    hosts = {machine.parent for machine in inner}
-    return [
-        *(replace(machine, environments=[], programs=[]) for machine in machines if machine.id in hosts),
-        *inner,
-    ]
+    parents = {machine.parent for machine in inner}
+    hosts = [replace(machine, environments=[], programs=[]) for machine in machines if machine.id in parents]
+    return hosts + inner

@@ -60,10 +60,8 @@ def smoke_targets(
     if selection.hosts:
         provider_for(selection.host_kind).smoke_together(chosen, selection.seconds, progress)
     for target in report.targets:
-        statuses, inside = (
-            {stage.status for stage in target.smoke or ()},
-            [target, *report.children_of(target)],
-        )
-        if "passed" in statuses and all(each.status != "error" for each in inside):
+        inside = [target, *report.children_of(target)]
+        has_passed = any(stage.status == "passed" for stage in target.smoke or ())
+        if has_passed and all(each.status != "error" for each in inside):
             remember(inside)
     return narrowed(report, [*chosen, *(target for target in report.targets if target.smoke is not None)])

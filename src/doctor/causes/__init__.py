@@ -5,17 +5,18 @@ Checks are pure: they print nothing and run nothing. How a cause shows in a log 
 
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from doctor.model.errors import UsageError
+from doctor.model.structs import Frozen
 from doctor.model.text import did_you_mean
 
 if TYPE_CHECKING:
-    from doctor.logscan.tracebacks import Raised
     from doctor.model.findings import Finding, Observation
+    from doctor.model.raised import Raised
     from doctor.model.snapshot.container import Container
     from doctor.model.snapshot.environment import Environment
     from doctor.model.snapshot.pod import Pod
@@ -29,8 +30,7 @@ def _no_check(*_: object) -> tuple[()]:
     return ()
 
 
-@dataclass(frozen=True)
-class Cause:
+class Cause(Frozen):
     # The file's docstring: what it is, what to do, and what `--fix` does.
     page: str
     # The causes that it is the root of, when both are found.

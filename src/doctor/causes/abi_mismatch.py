@@ -40,7 +40,7 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
         blamed.add(fault.package.name)
         yield Finding(
             link_faults.severity(environment, fault.load),
-            f"{fault.package.name} {fault.package.version} was not built for torch {torch.version}.",
+            f"{fault.package} was not built for torch {torch.version}.",
             [*_evidence(fault), *_torch_requirement(fault.package)],
             subject=fault.package.name,
             values=_fix_values(context, environment, fault.package) | _search(fault),
@@ -69,9 +69,8 @@ def review(environment: Environment, findings: list[Finding]) -> list[Finding]:
     names = [root.subject, *(finding.subject for finding in same if finding is not root)]
     if len(names) < 2:
         return findings
-    summary = (
-        f"torch {environment.torch.version} is installed, but {listed(names)} were built for torch{wanted}."
-    )
+    installed = environment.torch.version
+    summary = f"torch {installed} is installed, but {listed(names)} were built for torch{wanted}."
     # The application pins its companions too, so they cannot follow this torch by themselves.
     is_pinned = known(root.subject).role == "application"
 
@@ -104,7 +103,7 @@ def _other_cuda(environment: Environment) -> Iterator[tuple[str, str]]:
     if not (torch and torch.cuda and linking):
         return
     for name in ("torchvision", "torchaudio"):
-        major = next((load.cuda for load in linking.of(name) if load.cuda), None)
+        major = next((load.cuda for load in environment.loads_of(name) if load.cuda), None)
         variant = linking.exact_variants.get(name)
         if variant and variant != "cu" + torch.cuda.replace(".", ""):
             yield name, f"{variant[2:-1]}.{variant[-1]}"
@@ -150,7 +149,7 @@ def _numpy(environment: Environment, torch_version: str) -> Iterator[Finding]:
         yield Finding(
             "error" if users else "warning",
             f"torch {torch_version} was built for NumPy 1, and cannot exchange arrays with NumPy {numpy.version}.",
-            [f"{listed(users)} need that"] if users else [],
+            [f"that exchange is needed by {listed(users)}"] if users else [],
             subject="torch",
             values=fix_values.install("NumPy 1", ["numpy<2"]),
         )

@@ -17,7 +17,7 @@ to use one kernel. Where the application already avoids the kernel, nothing is r
 from collections.abc import Iterator
 
 from doctor.causes import Cause
-from doctor.model.findings import Finding, Observation, RuledOut
+from doctor.model.findings import Finding, Observation, RuledOut, Severity
 from doctor.model.snapshot.environment import Environment
 from doctor.stack import attention
 from doctor.stack.context import CheckContext, JudgedGpu, described, names
@@ -27,36 +27,29 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
     for misfit in attention.misfits(context, environment):
         package = environment.package(misfit.package)
         assert package is not None
-        title, gpus = f"{package.name} {package.version}", described(misfit.gpus)
+        gpus = described(misfit.gpus)
         vllm = environment.package("vllm") if package.name == "xformers" else None
         if package.name == "xformers":
-            summary = f"{title} picks its Hopper kernel on {gpus}, where it cannot run"
+            summary = f"{package} picks its Hopper kernel on {gpus}, where it cannot run"
             evidence = ["xformers/ops/fmha tries FlashAttention 3 first, also on GPUs newer than Hopper"]
-            evidence += (
-                [f"vLLM {vllm.version} runs vision models, such as MinerU's, on xformers"] if vllm else []
-            )
+            if vllm:
+                evidence.append(f"vLLM {vllm.version} runs vision models, such as MinerU's, on xformers")
             values = {"xformers_version": package.version}
         else:
-            summary = f"{title} does not support {gpus}"
+            summary = f"{package} does not support {gpus}"
             evidence = ["programs such as transformers test only whether it is installed"]
             values = {"attention_package": package.name}
         if misfit.avoided:
             yield RuledOut(summary, misfit.avoided, package.name)
         else:
-            yield Finding(
-                "error" if vllm else "warning",
-                f"{summary}.",
-                evidence,
-                package.name,
-                names(misfit.gpus),
-                values,
-            )
+            severity: Severity = "error" if vllm else "warning"
+            yield Finding(severity, f"{summary}.", evidence, package.name, names(misfit.gpus), values)
     yield from _forced_on_vllm(context, environment)
 
 
 def _forced_on_vllm(context: CheckContext, environment: Environment) -> Iterator[Finding]:
     vllm = environment.applications.vllm
-    if vllm is None or not (environment.torch and environment.torch.cuda):
+    if vllm is None or not environment.torch_cuda:
         return
     backend = attention.vllm_variable(environment, "VLLM_ATTENTION_BACKEND")
     is_flash = backend.startswith("FLASH_ATTN")
@@ -72,14 +65,10 @@ def _forced_on_vllm(context: CheckContext, environment: Environment) -> Iterator
 
 def _forced(environment: Environment, variable: str, kernel: str, gpus: list[JudgedGpu]) -> Finding:
     value = environment.variables[variable]
-    return Finding(
-        "error",
-        f"vLLM is told to use {kernel}, which does not support {described(gpus)}.",
-        [f"{variable}={value} is set in {environment.variables_source}"],
-        subject="vllm",
-        gpus=names(gpus),
-        values={"attention_variable": variable, "attention_value": value},
-    )
+    summary = f"vLLM is told to use {kernel}, which does not support {described(gpus)}."
+    evidence = [f"{variable}={value} is set in {environment.variables_source}"]
+    values = {"attention_variable": variable, "attention_value": value}
+    return Finding("error", summary, evidence, "vllm", names(gpus), values)
 
 
 CAUSE = Cause(__doc__, check_environment=check_environment)

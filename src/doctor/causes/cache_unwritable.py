@@ -22,8 +22,6 @@ from doctor.model.snapshot.pod import Pod
 from doctor.stack.context import CheckContext
 
 _NEW_HOME = "/var/lib/home"
-
-
 _FAULTS = {
     "denied": "cannot be written",
     "full": "is on a full disk",
@@ -37,7 +35,6 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
     # The probe's copy of a container that is not running has other mounts.
     if not context.has_gpu or (container and container.state != "running"):
         return
-    is_served = environment.package("vllm") or environment.package("sglang")
     for cache in environment.caches:
         holds_models = cache.package == "huggingface-hub"
         if not cache.fault or (cache.fault == "noexec" and holds_models):
@@ -51,9 +48,11 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
             key, folder = ("cache_folder", "/tmp") if in_container else ("cache_beside", "cache")
             values[key] = posixpath.join(folder, f"{cache.package}-cache")
         yield Finding(
-            "error" if is_served and not holds_models and cache.package != "flashinfer-python" else "warning",
+            "error"
+            if environment.server and not holds_models and cache.package != "flashinfer-python"
+            else "warning",
             f"The cache of {cache.package} {_FAULTS.get(cache.fault, 'cannot be used')}.",
-            [f"it is {cache.path}", f"{cache.variable} moves it"],
+            [f"the cache is {cache.path}", f"{cache.variable} can name another folder"],
             cache.package,
             values=values,
         )
@@ -87,12 +86,9 @@ def check_pod(context: CheckContext, pod: Pod) -> Iterator[Observation]:
         "# The new folder starts empty: a model that the image keeps in its home is downloaded again.",
         *patch_commands(pod, container, volumes=[{"name": "doctor-home", "emptyDir": {}}]),
     ]
-    yield Finding(
-        "error" if is_logged else "warning",
-        "The pod has no home folder that it can write kernels and models to.",
-        [why],
-        values=patch_values("Give it a home folder on a volume.", commands),
-    )
+    summary = "The pod has no home folder that it can write kernels and models to."
+    values = patch_values("Give the pod a home folder on a volume.", commands)
+    yield Finding("error" if is_logged else "warning", summary, [why], values=values)
 
 
 CAUSE = Cause(__doc__, check_environment=check_environment, check_pod=check_pod)

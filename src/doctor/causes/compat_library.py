@@ -32,11 +32,6 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
     yield from _judge(context, context.machine.driver.libcuda, context.machine.variables, "driver")
 
 
-def check_container(context: CheckContext, container: Container) -> Iterator[Observation]:
-    if not _sees_the_driver(context):
-        yield from _libcuda_in_the_way(context, container)
-
-
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
     if environment.libcuda and environment.libcuda.path != context.machine.driver.libcuda.path:
         yield from _judge(context, environment.libcuda, environment.variables, "")
@@ -45,9 +40,8 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
 def _sees_the_driver(context: CheckContext) -> bool:
     """In a container without the GPU, whatever libcuda the image holds is the only one, and fails."""
     container = context.machine.container
-    return context.judges_hardware and (
-        not container or container.probed_with_gpu or context.machine.driver.nvml.works
-    )
+    has_access = not container or container.probed_with_gpu or context.machine.driver.nvml.works
+    return context.judges_hardware and has_access
 
 
 def _judge(
@@ -76,10 +70,8 @@ def _judge(
         package = "the stub" if libcuda.status == _STUB else "the cuda-compat package"
         commands = [f"Remove {package}, which has put {libcuda.path} there.", "sudo ldconfig"]
     elif kept != entries:
-        commands = [
-            "Change LD_LIBRARY_PATH where it is set:",
-            f"export LD_LIBRARY_PATH={command_line([':'.join(kept)])}",
-        ]
+        value = command_line([":".join(kept)])
+        commands = ["Change LD_LIBRARY_PATH where it is set:", f"export LD_LIBRARY_PATH={value}"]
     elif hides_wsl:
         installation = context.machine.driver.installation
         packages = installation.libcuda_packages if installation else []
@@ -89,15 +81,15 @@ def _judge(
             "sudo ldconfig",
         ]
     else:
-        commands = [
-            f"Remove the line for {folder or 'its folder'} from the files in /etc/ld.so.conf.d.",
-            "sudo ldconfig",
-        ]
+        line = f"the line for {folder or 'its folder'}"
+        commands = [f"Remove {line} from the files in /etc/ld.so.conf.d.", "sudo ldconfig"]
     yield Finding("error", summary, evidence, subject, values={"libcuda_commands": commands})
 
 
-def _libcuda_in_the_way(context: CheckContext, container: Container) -> Iterator[Observation]:
+def check_container(context: CheckContext, container: Container) -> Iterator[Observation]:
     """For a container that was probed without the GPU, so that its libcuda's own answer means nothing."""
+    if _sees_the_driver(context):
+        return
     library = context.machine.driver.libcuda
     folder = posixpath.dirname(library.path or "")
     entries = container.variables.get("LD_LIBRARY_PATH", "").split(":")
@@ -116,15 +108,11 @@ def _libcuda_in_the_way(context: CheckContext, container: Container) -> Iterator
         why = "is for forward compatibility, which GeForce GPUs do not support"
     else:
         return
-    yield Finding(
-        "error",
-        f"The image's own libcuda loads instead of the driver's, and {why}.",
-        [f"LD_LIBRARY_PATH leads to {library.path}"],
-        "driver",
-        values={
-            "libcuda_commands": [f"Set LD_LIBRARY_PATH={':'.join(kept)} for the container, or in its image."]
-        },
-    )
+    summary = f"The image's own libcuda loads instead of the driver's, and {why}."
+    values = {
+        "libcuda_commands": [f"Set LD_LIBRARY_PATH={':'.join(kept)} for the container, or in its image."]
+    }
+    yield Finding("error", summary, [f"LD_LIBRARY_PATH leads to {library.path}"], "driver", values=values)
 
 
 CAUSE = Cause(

@@ -24,12 +24,11 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
     if not context.judges_hardware or machine.driver.nvml.status != _UNKNOWN_ERROR:
         return
     evidence = [f"NVML in the container answers: {machine.driver.nvml.message}"]
-    lasting = "To keep it from happening again, give it the GPU through CDI: --device nvidia.com/gpu=all"
+    lasting = "To prevent this, give the container the GPU through CDI: --device nvidia.com/gpu=all"
     if container and container.state == "running" and context.host.driver.nvml.works:
         evidence.append("NVML works on the host")
-        evidence += (
-            ["systemd manages the engine's cgroups"] if (container.engine.cgroup_driver == "systemd") else []
-        )
+        if container.engine.cgroup_driver == "systemd":
+            evidence.append("systemd manages the engine's cgroups")
         commands = [f"{container.engine.program} restart {container.name}", lasting]
         if container.auto_remove:
             commands.insert(1, "Use `restart`, not `stop`: it was started with --rm, so stopping deletes it.")

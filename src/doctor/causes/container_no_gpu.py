@@ -27,11 +27,9 @@ from doctor.model.snapshot.machine import Machine
 from doctor.model.snapshot.pod import Pod
 from doctor.model.text import listed
 from doctor.stack.context import CheckContext
-from doctor.stack.gpu_grants import all_gpus, has_no_driver, log_shows_no_gpu, runtime_class
+from doctor.stack.gpu_grants import all_gpus, has_no_driver, runtime_class
 
 _GPU = "nvidia.com/gpu"
-
-
 _NEED_A_GPU = {"vllm", "sglang"}
 _NOT_GIVEN = "The container was started without the GPU."
 
@@ -43,9 +41,7 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
     if not (context.judges_host and machine.platform.in_container and on_the_host and driver.libcuda.absent):
         return
     if (users := _cuda_users(machine)) and not driver.unsearched_folder:
-        command = (
-            "On the host, not in this container: create it again with --gpus all, or ask for nvidia.com/gpu."
-        )
+        command = f"On the host, not in this container: create it again with --gpus all, or ask for {_GPU}."
         yield Finding(
             "error" if users & _NEED_A_GPU else "warning",
             _NOT_GIVEN,
@@ -56,27 +52,21 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
 
 
 def check_container(context: CheckContext, container: Container) -> Iterator[Observation]:
-    if not context.judges_hardware or not context.has_gpu or container.state == "image":
+    if not context.judges_real_gpu or container.state == "image":
         return
     driver, users = context.machine.driver, _cuda_users(context.machine)
     if driver.unsearched_folder:
         return
     # Where NVML is there and fails, the GPU was given in some other way, and the fault is another.
     if container.grant is None and users and not driver.gpus and not driver.nvml.status:
-        certain = (
-            container.named
-            or users & _NEED_A_GPU
-            or (container.crashed and "container-no-gpu" in context.logged_errors)
-        )
-        yield Finding(
-            "error" if certain else "warning",
-            _NOT_GIVEN if container.id else "The service does not ask for the GPU.",
-            [
-                f"it holds {listed(sorted(users))}",
-                "it has no device request, nvidia runtime or NVIDIA device",
-            ],
-            values=_grant(container),
-        )
+        has_failed = container.crashed and "container-no-gpu" in context.logged_errors
+        severity: Severity = "error" if container.named or users & _NEED_A_GPU or has_failed else "warning"
+        summary = _NOT_GIVEN if container.id else "The service does not ask for the GPU."
+        evidence = [
+            f"it holds {listed(sorted(users))}",
+            "it has no device request, nvidia runtime or NVIDIA device",
+        ]
+        yield Finding(severity, summary, evidence, values=_grant(container))
     elif container.probed_with_gpu and driver.libcuda.absent and users and context.host.driver.libcuda.works:
         yield _without_libcuda(context, container)
 
@@ -92,38 +82,28 @@ def judge_logged(context: CheckContext, finding: Finding) -> Observation:
 def _without_libcuda(context: CheckContext, container: Container) -> Finding:
     evidence = ["libcuda.so.1 loads on the host, and is not in the container"]
     given = container.variables.get("NVIDIA_DRIVER_CAPABILITIES", "")
+    values: dict[str, Any] = {}
     if container.grant in ("request", "runtime") and context.machine.driver.nvml.works:
         evidence.append(f"NVIDIA_DRIVER_CAPABILITIES is {given or 'not set'}, and CUDA needs `compute`")
         wanted = ",".join(dict.fromkeys(["compute", *filter(None, given.split(",")), "utility"]))
-        values: dict[str, Any] = (
-            {"capabilities_service": container.service.name, "capabilities": wanted}
-            if container.service
-            else {"gpu_commands": _run_command(container, ["--env", f"NVIDIA_DRIVER_CAPABILITIES={wanted}"])}
-        )
-    else:
-        evidence += (
-            ["device nodes alone bring none of the driver's libraries"]
-            if (container.grant == "devices")
-            else []
-        )
-        values = (
-            _grant(container) if container.grant == "devices" or container.engine.program == "podman" else {}
-        )
-    return Finding(
-        "error", "The container has the GPU, but not the driver's CUDA library.", evidence, values=values
-    )
+        if container.service:
+            values = {"capabilities_service": container.service.name, "capabilities": wanted}
+        else:
+            flags = ["--env", f"NVIDIA_DRIVER_CAPABILITIES={wanted}"]
+            values = {"gpu_commands": run_command(container, flags, without=["NVIDIA_DRIVER_CAPABILITIES"])}
+    elif container.grant == "devices":
+        evidence.append("device nodes alone bring none of the driver's libraries")
+        values = _grant(container)
+    elif container.engine.program == "podman":
+        values = _grant(container)
+    summary = "The container has the GPU, but not the driver's CUDA library."
+    return Finding("error", summary, evidence, values=values)
 
 
 def _grant(container: Container) -> dict[str, Any]:
     if container.service is None:
-        return {"gpu_commands": _run_command(container, all_gpus(container.engine))}
+        return {"gpu_commands": run_command(container, all_gpus(container.engine))}
     return {"gpu_service": container.service.name} if container.engine.gives_gpus else {}
-
-
-def _run_command(container: Container, flags: list[str]) -> list[str]:
-    return run_command(
-        container, flags, without=(["NVIDIA_DRIVER_CAPABILITIES"] if ("--env" in flags) else [])
-    )
 
 
 def _cuda_users(machine: Machine) -> set[str]:
@@ -139,32 +119,25 @@ def _cuda_users(machine: Machine) -> set[str]:
 def check_pod(context: CheckContext, pod: Pod) -> Iterator[Observation]:
     if not context.judges_hardware or pod.gpus or not has_no_driver(context):
         return
-    users, is_logged = _cuda_users(context.machine), log_shows_no_gpu(context)
-    if users or is_logged:
-        is_certain = pod.named or users & _NEED_A_GPU or (is_logged and pod.has_crashed)
-        if pod.has_claim:
-            commands = [f"kubectl describe resourceclaims --namespace={pod.namespace}"]
-            summary = "Check that the claim is allocated a GPU, and that the node's runtime has CDI enabled."
-            evidence = ["it has a resource claim, and none of the driver's libraries"]
-            severity: Severity = "error" if is_logged and pod.has_crashed else "warning"
-            yield Finding(
-                severity,
-                "The pod's claim brings it no GPU.",
-                evidence,
-                values=patch_values(summary, commands),
-            )
-            return
-        resource = _offered_resource(pod.offered_gpus or {})
-        limits = {"resources": {"limits": {resource: "1"}}}
-        yield Finding(
-            "error" if is_certain else "warning",
-            "The pod does not ask for a GPU.",
-            [
-                *([f"it holds {listed(sorted(users))}"] if users else []),
-                f"{pod.container} has no limit for {resource}",
-            ],
-            values=patch_values("Ask for a GPU.", patch_commands(pod, limits, **runtime_class(pod))),
-        )
+    users, is_logged = _cuda_users(context.machine), "container-no-gpu" in context.logged_errors
+    if not (users or is_logged):
+        return
+    severity: Severity = "error" if is_logged and pod.has_crashed else "warning"
+    if pod.has_claim:
+        advice = "Check that the claim is allocated a GPU, and that the node's runtime has CDI enabled."
+        values = patch_values(advice, [f"kubectl describe resourceclaims --namespace={pod.namespace}"])
+        evidence = ["it has a resource claim, and none of the driver's libraries"]
+        yield Finding(severity, "The pod's claim brings it no GPU.", evidence, values=values)
+        return
+    resource = _offered_resource(pod.offered_gpus or {})
+    commands = patch_commands(pod, {"resources": {"limits": {resource: "1"}}}, **runtime_class(pod))
+    evidence = [f"it holds {listed(sorted(users))}"] if users else []
+    yield Finding(
+        "error" if pod.named or users & _NEED_A_GPU else severity,
+        "The pod does not ask for a GPU.",
+        [*evidence, f"{pod.container} has no limit for {resource}"],
+        values=patch_values("Ask for a GPU.", commands),
+    )
 
 
 def _offered_resource(offered: dict[str, int]) -> str:

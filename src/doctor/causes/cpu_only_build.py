@@ -38,22 +38,18 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
 
 def _extensions(context: CheckContext, environment: Environment) -> Iterator[Finding]:
     """A setup.py that finds no nvcc, or sees no GPU, often builds only the CPU part and says nothing."""
-    if not (environment.torch and environment.torch.cuda and environment.linking):
+    if not environment.torch_cuda:
         return
     for package in environment.packages:
-        loads = environment.linking.of(package.name) if package.cuda_source else []
+        loads = environment.loads_of(package.name) if package.cuda_source else []
         if any(load.links_torch for load in loads) and package.gpu_interface != "cuda":
-            yield Finding(
-                "warning",
-                f"{package} was built without its CUDA code, so its own GPU operations may fail.",
-                [
-                    f"{package.cuda_source} shows that it has CUDA code",
-                    "none of its libraries holds GPU code",
-                ],
-                subject=package.name,
-                gpus=names(context.gpus),
-                values=rebuild_values(environment, package),
-            )
+            summary = f"{package} was built without its CUDA code, so its own GPU operations may fail."
+            evidence = [
+                f"{package.cuda_source} shows that it has CUDA code",
+                "none of its libraries holds GPU code",
+            ]
+            values = rebuild_values(environment, package)
+            yield Finding("warning", summary, evidence, package.name, names(context.gpus), values)
 
 
 def _others(context: CheckContext, environment: Environment) -> Iterator[Finding]:
@@ -88,10 +84,9 @@ def _torch(context: CheckContext, environment: Environment) -> Iterator[Finding]
         evidence.append("on aarch64, PyPI's older torch wheels are CPU builds")
     if environment.is_windows:
         evidence.append("on Windows, PyPI's torch has no CUDA; only PyTorch's own index has CUDA builds")
-    installed = [package.name for package in environment.packages]
     others = Use(environment).other_gpu_users("torch")
     # People pair JAX with a CPU torch on purpose, for its data loaders.
-    deliberate = others and not any(name in _NEED_CUDA_TORCH for name in installed)
+    deliberate = others and not any(map(environment.package, _NEED_CUDA_TORCH))
     if deliberate:
         evidence.append(f"{others[0]} uses the GPU here, so this may be intended")
     yield Finding(

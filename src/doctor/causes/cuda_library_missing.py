@@ -33,18 +33,14 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
     finds_it = [bool(each.libcuda and not each.libcuda.absent) for each in machine.environments]
     if folder and context.judges_hardware:
         path = ":".join(filter(None, [folder, machine.variables.get("LD_LIBRARY_PATH")]))
-        where = (
-            "the pod's spec" if machine.platform.in_kubernetes else "the place where the program is started"
-        )
+        where = "In the pod's spec:" if machine.platform.in_kubernetes else "Where the program is started:"
+        commands = [where, f"export LD_LIBRARY_PATH={command_line([path])}"]
         yield Finding(
             "warning" if finds_it and all(finds_it) else "error",
             f"The driver's libraries are in {folder}, where programs do not look.",
             [f"{folder}/libcuda.so.1 exists, and the loader finds no libcuda.so.1"],
             "driver",
-            values={
-                "driver_folder": folder,
-                "path_commands": [f"In {where}:", f"export LD_LIBRARY_PATH={command_line([path])}"],
-            },
+            values={"driver_folder": folder, "path_commands": commands},
         )
 
 
@@ -85,9 +81,8 @@ def _may_be_loaded_for_it(environment: Environment, fault: Fault) -> bool:
     """Python code can load a wheel's library by its path: an extension's own, or that of a package around it."""
     installed = Installed(environment)
     required = ({need.name for need in installed.needs(name)} for name in installed.packages)
-    return fault.load.links_torch or any(
-        {fault.package.name, fault.problems[0].owner} <= each for each in required
-    )
+    both = {fault.package.name, fault.problems[0].owner}
+    return fault.load.links_torch or any(both <= each for each in required)
 
 
 def _bitsandbytes(context: CheckContext, environment: Environment) -> Iterator[Finding]:
@@ -97,7 +92,7 @@ def _bitsandbytes(context: CheckContext, environment: Environment) -> Iterator[F
         and major
         and context.has_gpu
         and environment.linking
-        and not environment.linking.of(package.name)
+        and not environment.loads_of(package.name)
     ):
         yield Finding(
             "warning",

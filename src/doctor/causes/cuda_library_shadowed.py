@@ -26,28 +26,21 @@ from doctor.stack.link_faults import lacking, short
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
     blamed = set()
     for fault in link_faults.faults(environment, "cuda-library-shadowed"):
-        first = fault.problems[0]
         blamed.add(fault.package.name)
-        yield Finding(
-            link_faults.severity(environment, fault.load),
-            f"{fault.package.name} loads the wrong copy of {first.name}, and fails.",
-            [
-                line
-                for problem in fault.problems
-                for line in (
-                    f"{_route(problem.via)} leads to {problem.found}",
-                    f"that copy lacks {lacking(problem)}, which {short(problem.needed_by)} needs",
-                    *([f"the environment's own is {short(problem.own)}"] if problem.own else []),
-                )
-            ],
-            subject=fault.package.name,
-            values=_fix_values(fault.load, [(p.found or "", p.via or "", p.own) for p in fault.problems]),
-        )
-    if environment.linking:
-        for load in environment.linking.loads:
-            if load.shadows and load.package not in blamed:
-                blamed.add(load.package)
-                yield _linking_all_the_same(environment, load)
+        evidence = []
+        for problem in fault.problems:
+            evidence.append(f"{_route(problem.via)} leads to {problem.found}")
+            evidence.append(f"that copy lacks {lacking(problem)}, which {short(problem.needed_by)} needs")
+            if problem.own:
+                evidence.append(f"the environment's own is {short(problem.own)}")
+        name, severity = fault.package.name, link_faults.severity(environment, fault.load)
+        values = _fix_values(fault.load, [(p.found or "", p.via or "", p.own) for p in fault.problems])
+        summary = f"{name} loads the wrong copy of {fault.problems[0].name}, and fails."
+        yield Finding(severity, summary, evidence, name, values=values)
+    for load in environment.loads:
+        if load.shadows and load.package not in blamed:
+            blamed.add(load.package)
+            yield _linking_all_the_same(environment, load)
 
 
 def _route(via: str | None) -> str:

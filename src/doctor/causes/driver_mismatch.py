@@ -21,7 +21,7 @@ _CUDA_MISMATCHES = (803, 804)
 
 def check_machine(context: CheckContext) -> Iterator[Observation]:
     driver = context.machine.driver
-    if not context.judges_hardware or context.machine is not context.host:
+    if not context.judges_host:
         return
     # libcuda gives the same errors for a compat library, which is `compat-library`.
     foreign = drivers.is_forward_compatible(driver.libcuda, context)
@@ -47,12 +47,8 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
 def _reload(context: CheckContext) -> list[str]:
     platform, driver = context.host.platform, context.host.driver
     # The screen holds the modules, and so does the Fabric Manager.
-    if (
-        platform.system == "Windows"
-        or driver.fabric
-        or platform.in_kubernetes
-        or platform.product not in (None, "cloud")
-    ):
+    is_held = driver.fabric or platform.product not in (None, "cloud")
+    if is_held or platform.system == "Windows" or platform.in_kubernetes:
         return drivers.reboot(context)
     return [
         "sudo reboot",

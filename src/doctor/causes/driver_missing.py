@@ -11,7 +11,6 @@ On WSL the driver belongs to Windows: do not install a Linux driver there.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from doctor.causes import Cause
 from doctor.knowledge.cuda import LAST_DRIVER_BEFORE_TURING, numbers
@@ -22,6 +21,7 @@ from doctor.stack.context import CheckContext
 from doctor.stack.drivers import driver_fix
 
 _NOT_LOADED = 9
+_NO_DRIVER = "No NVIDIA driver is installed."
 _RIVALS = ("nouveau", "nova_core", "NovaCore")
 
 
@@ -32,7 +32,8 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
     if driver.libcuda.works or driver.unsearched_folder:
         return
     if context.machine.platform.is_windows:
-        finding = _without_driver(context, driver_fix(context, None))
+        # Windows drives the screen without NVIDIA's driver too.
+        finding = _to_install(context, _NO_DRIVER, driver.libcuda.message) if driver.libcuda.absent else None
     elif context.machine.platform.wsl:
         finding = _on_wsl(context)
     elif driver.module_version or driver.nvml.works:
@@ -41,30 +42,25 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
         finding = _not_loaded(context, driver.unloaded or UnloadedModule())
     if finding:
         cards = [
-            f"PCI {c.address} is an NVIDIA GPU, held by {c.bound_to or 'no driver'}" for c in driver.cards[:2]
+            f"PCI {c.address} is an NVIDIA GPU, held by {c.bound_to or 'no driver'}" for c in driver.cards
         ]
-        yield replace(finding, subject="driver", evidence=[*cards, *finding.evidence])
+        yield replace(finding, subject="driver", evidence=[*cards[:2], *finding.evidence])
 
 
 def _on_wsl(context: CheckContext) -> Finding | None:
     if not context.machine.driver.libcuda.absent:
         return None
-    commands = ["echo /usr/lib/wsl/lib | sudo tee /etc/ld.so.conf.d/wsl.conf", "sudo ldconfig"]
+    summary = "Windows shares its NVIDIA driver, but programs cannot find it."
     evidence = ["/usr/lib/wsl/lib/libcuda.so.1 exists, and the loader does not find it"]
-    return _fixed_by(
-        "Windows shares its NVIDIA driver, but programs cannot find it.",
-        evidence,
-        "Add /usr/lib/wsl/lib to the library path",
-        commands,
-    )
+    commands = ["echo /usr/lib/wsl/lib | sudo tee /etc/ld.so.conf.d/wsl.conf", "sudo ldconfig"]
+    return _fixed_by(summary, evidence, "Add /usr/lib/wsl/lib to the library path", commands)
 
 
 def _loaded(context: CheckContext) -> Finding | None:
     driver = context.machine.driver
-    install = driver_fix(context, None)
     if driver.libcuda.absent:
         summary = "The NVIDIA driver is loaded, but its CUDA library is missing."
-        return Finding("error", summary, ["libcuda.so.1 is not found"], values=install)
+        return _to_install(context, summary, "libcuda.so.1 is not found")
     return None if driver.gpus else _has_dropped_every_card(context, bool(driver.module_is_open))
 
 
@@ -73,23 +69,20 @@ def _has_dropped_every_card(context: CheckContext, is_open: bool) -> Finding | N
     driver = context.machine.driver
     if not driver.cards or not all(card.before_turing for card in driver.cards):
         return None
-    install = driver_fix(context, None)
     if numbers(driver.version or "")[0] > LAST_DRIVER_BEFORE_TURING:
-        evidence = [f"{LAST_DRIVER_BEFORE_TURING} is the last branch for Maxwell, Pascal and Volta"]
-        return Finding(
-            "error", f"Driver {driver.version} no longer supports this GPU.", evidence, values=install
-        )
+        why = f"{LAST_DRIVER_BEFORE_TURING} is the last branch for Maxwell, Pascal and Volta"
+        return _to_install(context, f"Driver {driver.version} no longer supports this GPU.", why)
     if is_open:
-        evidence = ["the open kernel module needs Turing or later"]
-        return Finding("error", "This GPU needs the proprietary kernel module.", evidence, values=install)
+        why = "the open kernel module needs Turing or later"
+        return _to_install(context, "This GPU needs the proprietary kernel module.", why)
     return None
 
 
 def _not_loaded(context: CheckContext, module: UnloadedModule) -> Finding | None:
     driver, platform = context.machine.driver, context.machine.platform
     if driver.nvml.absent and not (module.built_for or module.dkms):
-        evidence = ["libnvidia-ml.so.1 is not found, and no kernel has an nvidia module"]
-        return Finding("error", "No NVIDIA driver is installed.", evidence, values=driver_fix(context, None))
+        why = "libnvidia-ml.so.1 is not found, and no kernel has an nvidia module"
+        return _to_install(context, _NO_DRIVER, why)
     if not (driver.nvml.absent or driver.nvml.status == _NOT_LOADED):
         return None
     is_open = driver.logged("required GPU") or "open" in (module.module_file or "").rpartition("/")[2]
@@ -99,52 +92,30 @@ def _not_loaded(context: CheckContext, module: UnloadedModule) -> Finding | None
         others = [f"it is built for {', '.join(module.built_for)}"] if module.built_for else []
         commands = drivers.rebuild_commands(context, module.has_headers, module.dkms)
         evidence = [f"kernel {platform.kernel} has no nvidia module", *others]
-        return _fixed_by(
-            "The NVIDIA driver is not built for the running kernel.",
-            evidence,
-            "Build the NVIDIA kernel module",
-            commands,
-        )
-    rival = next((card.bound_to for card in driver.cards if card.bound_to in _RIVALS), None)
-    if rival:
+        summary = "The NVIDIA driver is not built for the running kernel."
+        return _fixed_by(summary, evidence, "Build the NVIDIA kernel module", commands)
+    if rival := next((card.bound_to for card in driver.cards if card.bound_to in _RIVALS), None):
         commands = [
             f"printf 'blacklist {rival}\\n' | sudo tee /etc/modprobe.d/blacklist-{rival}.conf",
             drivers.initramfs_command(platform),
             *drivers.reboot(context),
         ]
-        return _fixed_by(
-            f"{rival} holds the GPU, so NVIDIA's driver cannot load.",
-            [],
-            f"Stop {rival} from loading",
-            commands,
-        )
-    if module.blacklisted_in:
-        commands = [
-            f"Remove its nvidia lines from {module.blacklisted_in} (with PRIME: sudo prime-select on-demand).",
-            *drivers.reboot(context),
-        ]
-        return _fixed_by(
-            "The NVIDIA module is blacklisted.",
-            [f"in {module.blacklisted_in}"],
-            "Remove the NVIDIA module from the blacklist",
-            commands,
-        )
+        summary = f"{rival} holds the GPU, so NVIDIA's driver cannot load."
+        return _fixed_by(summary, [], f"Stop {rival} from loading", commands)
+    if file := module.blacklisted_in:
+        edit = f"Remove the nvidia lines from {file} (with PRIME: sudo prime-select on-demand)."
+        summary, fix = "The NVIDIA module is blacklisted.", "Remove the NVIDIA module from the blacklist"
+        return _fixed_by(summary, [f"{file} lists it"], fix, [edit, *drivers.reboot(context)])
     rejected = driver.logged("is rejected") or driver.logged("unsigned module")
     if module.secure_boot and (rejected or "dkms" in (module.module_file or "") or module.dkms):
-        verb = "refuses" if rejected else "most likely refuses"
-        evidence = [
-            "Secure Boot is on",
-            rejected or "the module was built here, and only an enrolled key can sign it",
-        ]
+        summary = f"Secure Boot {'refuses' if rejected else 'most likely refuses'} the NVIDIA module."
+        why = rejected or "the module was built here, and only an enrolled key can sign it"
         commands = [
             drivers.enrol_key_command(platform),
             "sudo reboot   # and choose Enroll MOK on the blue screen",
         ]
         return _fixed_by(
-            f"Secure Boot {verb} the NVIDIA module.",
-            evidence,
-            "Enrol the key that signed the module",
-            commands,
+            summary, ["Secure Boot is on", why], "Enrol the key that signed the module", commands
         )
     summary = "The NVIDIA driver is installed, but its kernel module is not loaded."
     commands = ["sudo modprobe nvidia", "If that fails, `sudo dmesg | doctor explain -` says why."]
@@ -155,14 +126,8 @@ def _fixed_by(summary: str, evidence: list[str], fix: str, commands: list[str]) 
     return Finding("error", summary, evidence, values={"load_fix": fix, "load_commands": commands})
 
 
-def _without_driver(context: CheckContext, install: dict[str, Any]) -> Finding | None:
-    """Windows drives the screen without NVIDIA's driver too."""
-    library = context.machine.driver.libcuda
-    return (
-        Finding("error", "No NVIDIA driver is installed.", [library.message], values=install)
-        if library.absent
-        else None
-    )
+def _to_install(context: CheckContext, summary: str, evidence: str) -> Finding:
+    return Finding("error", summary, [evidence], values=driver_fix(context, None))
 
 
 CAUSE = Cause(__doc__, is_about_hardware=True, check_machine=check_machine)

@@ -7,10 +7,10 @@ CUDA 12.8 runs on driver 535.
 Either install a build for the older CUDA, which needs no root, or update the driver.
 """
 
-import operator
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import eq, ge, gt, le, lt, ne
 
 from doctor.causes import Cause
 from doctor.knowledge import cuda
@@ -23,14 +23,7 @@ from doctor.stack import fix_values, link_faults
 from doctor.stack.context import CheckContext, is_consumer_gpu, names
 from doctor.stack.drivers import driver_fix, driver_for
 
-_COMPARISONS = {
-    ">=": operator.ge,
-    "<=": operator.le,
-    "!=": operator.ne,
-    ">": operator.gt,
-    "<": operator.lt,
-    "=": operator.eq,
-}
+_COMPARISONS = {">=": ge, "<=": le, "!=": ne, ">": gt, "<": lt, "=": eq}
 
 
 def check_machine(context: CheckContext) -> Iterator[Observation]:
@@ -42,60 +35,52 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
         first = cuda.first_toolkit(gpu.capability) and cuda.first_toolkit(gpu.capability // 10 * 10)
         floor = cuda.toolkit_driver(first) if first else None
         if floor and cuda.numbers(context.assumed.driver)[0] < floor:
-            yield Finding(
-                "error",
-                f"The {gpu.name} needs driver {floor} or newer, but the driver is {context.assumed.driver}.",
-                [f"{gpu.target} came with CUDA {first} or later, and so with driver {floor} or later"],
-                subject="driver",
-                gpus=[gpu.name],
-                values=driver_fix(context, floor),
+            summary = (
+                f"The {gpu.name} needs driver {floor} or newer, but the driver is {context.assumed.driver}."
             )
-
-
-def check_container(context: CheckContext, container: Container) -> Iterator[Observation]:
-    yield from _required_driver(context, container)
+            evidence = [f"{gpu.target} came with CUDA {first} or later, and so with driver {floor} or later"]
+            yield Finding("error", summary, evidence, "driver", [gpu.name], driver_fix(context, floor))
 
 
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
-    runtime = environment.torch.cuda if environment.torch else None
+    runtime = environment.torch_cuda
     compat = _forward_compatibility(context, runtime) if runtime and context.machine.container else None
     for found in _runtimes(context, environment):
-        yield (
-            found.mitigated(compat)
-            if compat and isinstance(found, Finding) and found.severity == "error"
-            else found
-        )
+        if compat and isinstance(found, Finding) and found.severity == "error":
+            found = found.mitigated(compat)
+        yield found
 
 
 def _runtimes(context: CheckContext, environment: Environment) -> Iterator[Observation]:
-    if environment.torch and environment.torch.cuda:
-        for found in _judge_runtime(context, environment, "torch", environment.torch.cuda):
-            yield (
-                found.with_values(fix_values.another_torch(context, environment))
-                if isinstance(found, Finding)
-                else found
-            )
+    built_for = environment.torch_cuda
+    if built_for and (found := _judge_runtime(context, environment, "torch", built_for)):
+        if isinstance(found, Finding):
+            found = found.with_values(fix_values.another_torch(context, environment))
+        yield found
     for load, runtime in _oldest_runtimes(environment):
-        for found in _judge_runtime(context, environment, load.package, runtime):
-            if isinstance(found, Finding):
-                found = found.with_values(fix_values.for_cuda_12(context, environment, load.package))
-                found = replace(found, severity=link_faults.severity(environment, load))
-                # A part for a newer CUDA that nothing relies on, as wheels carry for several versions.
-                if found.severity == "warning" and load.package not in rows():
-                    continue
+        found = _judge_runtime(context, environment, load.package, runtime)
+        if isinstance(found, Finding):
+            found = found.with_values(fix_values.for_cuda_12(context, environment, load.package))
+            found = replace(found, severity=link_faults.severity(environment, load))
+            # A part for a newer CUDA that nothing relies on, as wheels carry for several versions.
+            if found.severity == "warning" and load.package not in rows():
+                continue
+        if found:
             yield found
 
 
 def _oldest_runtimes(environment: Environment) -> Iterator[tuple[Load, str]]:
     """For each package, the CUDA of its alternative that asks least of the driver."""
-    loads = environment.linking.loads if environment.linking else []
     # torch's extensions share its runtime.
-    own = [load for load in loads if load.cuda and (load.package == "torch" or not load.links_torch)]
+    own = [x for x in environment.loads if x.cuda and (x.package == "torch" or not x.links_torch)]
     for package in dict.fromkeys(load.package for load in own if load.package != "bitsandbytes"):
         majors = [(_needed_major(load), load) for load in own if load.package == package]
         major, load = min(majors, key=lambda pair: pair[0])
-        torch = environment.torch if package == "torch" else None
-        if not (torch and torch.cuda and cuda.numbers(torch.cuda)[0] >= major):
+        if (
+            package != "torch"
+            or not environment.torch_cuda
+            or cuda.numbers(environment.torch_cuda)[0] < major
+        ):
             yield load, str(major)
 
 
@@ -108,36 +93,29 @@ def _needed_major(load: Load) -> int:
 
 def _judge_runtime(
     context: CheckContext, environment: Environment, package: str, runtime: str
-) -> Iterator[Observation]:
-    offered = context.driver_cuda(environment)
-    floor = cuda.runtime_driver(runtime)
+) -> Observation | None:
+    offered, needed = context.driver_cuda(environment), cuda.numbers(runtime)
     # Only a driver that has answered says how far it goes beyond the table.
     is_guess = context.assumed.driver or (offered is None and context.driver_version)
-    if context.has_gpu and is_guess and cuda.numbers(runtime)[0] > cuda.numbers(cuda.newest_release())[0]:
-        yield Unknown(
+    if context.has_gpu and is_guess and needed[0] > cuda.numbers(cuda.newest_release())[0]:
+        return Unknown(
             f"The driver that CUDA {runtime} needs", "That release is newer than doctor's table.", package
         )
-        return
-    if offered is None or not context.has_gpu:
-        return
+    if offered is None or not context.has_gpu or cuda.numbers(offered)[:2] >= needed[:2]:
+        return None
     driver = f"driver {context.driver_version}" if context.driver_version else "the driver"
-    if cuda.numbers(offered)[0] >= cuda.numbers(runtime)[0]:
-        if cuda.numbers(offered)[:2] < cuda.numbers(runtime)[:2]:
-            why = f"That is no problem within one major version: {package}'s CUDA {runtime} runs on {driver}."
-            yield RuledOut(f"nvidia-smi shows CUDA {offered}, below {package}'s {runtime}", why, package)
-    else:
-        needs = f"driver {floor} or later" if floor else "a newer driver"
-        yield Finding(
-            "error",
-            f"{package} is built for CUDA {runtime}, which needs {needs}; this is {driver}.",
-            [f"{driver} supports CUDA {cuda.numbers(offered)[0]}.x at most"],
-            subject=package,
-            gpus=names(context.gpus),
-            values=driver_for(context, runtime, floor),
-        )
+    if cuda.numbers(offered)[0] >= needed[0]:
+        why = f"That is no problem within one major version: {package}'s CUDA {runtime} runs on {driver}."
+        return RuledOut(f"nvidia-smi shows CUDA {offered}, below {package}'s {runtime}", why, package)
+    floor = cuda.runtime_driver(runtime)
+    needs = f"driver {floor} or later" if floor else "a newer driver"
+    summary = f"{package} is built for CUDA {runtime}, which needs {needs}; this is {driver}."
+    evidence = [f"{driver} supports CUDA {cuda.numbers(offered)[0]}.x at most"]
+    values = driver_for(context, runtime, floor)
+    return Finding("error", summary, evidence, package, names(context.gpus), values)
 
 
-def _required_driver(context: CheckContext, container: Container) -> Iterator[Observation]:
+def check_container(context: CheckContext, container: Container) -> Iterator[Observation]:
     """NVIDIA's hook refuses to start a container unless one of the alternatives in NVIDIA_REQUIRE_CUDA holds.
 
     Spaces separate the alternatives, and commas the conditions of one:
@@ -147,43 +125,31 @@ def _required_driver(context: CheckContext, container: Container) -> Iterator[Ob
     offered = CheckContext(context.host, context.host, context.assumed).driver_cuda()
     has_started = container.state == "running" and context.machine.driver.gpus and not context.assumed.driver
     needed = re.search(r"cuda>=(\d+(?:\.\d+)?)", required)
-    if (
-        needed
-        and driver
-        and not (offered or has_started)
-        and cuda.numbers(needed[1]) > cuda.numbers(cuda.newest_release())
-    ):
+    is_beyond_table = needed and cuda.numbers(needed[1]) > cuda.numbers(cuda.newest_release())
+    if needed and is_beyond_table and driver and not (offered or has_started):
         yield Unknown(
             f"Whether driver {driver} offers CUDA {needed[1]}", "Both are newer than doctor's table."
         )
-    if not (required and driver and offered and context.has_gpu) or has_started:
+    if not (required.split() and driver and offered and context.has_gpu) or has_started:
         return
     have = {"cuda": offered, "driver": driver}
-    if any(
-        all(_holds(context, have, part) for part in choice.split(",")) for choice in required.split() or [""]
-    ):
+    if any(all(_holds(context, have, part) for part in choice.split(",")) for choice in required.split()):
         return
     asks = f"NVIDIA_REQUIRE_CUDA asks for {required.split()[0]}"
     if container.variables.get("NVIDIA_DISABLE_REQUIRE", "").lower() in ("1", "t", "true"):
         yield RuledOut(asks, "NVIDIA_DISABLE_REQUIRE turns that check off.")
     elif container.grant in ("cdi", "devices") or container.engine.program == "podman":
-        yield RuledOut(
-            asks, "Only NVIDIA's hook checks that, and this container gets its GPU without the hook."
-        )
+        yield RuledOut(asks, "Only NVIDIA's hook checks that, and this container gets its GPU without it.")
     elif _uses_cdi(context, container):
         yield RuledOut(asks, "This engine gives the GPU through CDI, which does not check that.")
     else:
         values = driver_for(context, needed[1], cuda.toolkit_driver(needed[1])) if needed else {}
         if needed and cuda.numbers(needed[1])[0] == cuda.numbers(offered)[0]:
             values["required_cuda"] = needed[1]
-        yield Finding(
-            "error",
-            f"The image needs a driver for {f'CUDA {needed[1]}' if needed else required.split()[0]}, "
-            f"and will not start on driver {driver}.",
-            [asks, f"driver {driver} offers CUDA {offered}, and meets none of the image's exceptions"],
-            gpus=names(context.gpus),
-            values=values,
-        )
+        what = f"CUDA {needed[1]}" if needed else required.split()[0]
+        summary = f"The image needs a driver for {what}, and will not start on driver {driver}."
+        evidence = [asks, f"driver {driver} offers CUDA {offered}, and meets none of the image's exceptions"]
+        yield Finding("error", summary, evidence, gpus=names(context.gpus), values=values)
 
 
 def _forward_compatibility(context: CheckContext, runtime: str) -> str | None:

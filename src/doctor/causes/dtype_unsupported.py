@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from doctor.causes import Cause
 from doctor.knowledge.gpus import dotted
-from doctor.model.findings import Finding, Observation, Unknown
+from doctor.model.findings import Finding, Observation, Severity, Unknown
 from doctor.model.snapshot.environment import Environment
 from doctor.stack.context import CheckContext, described, names
 from doctor.stack.fit import fit_of
@@ -46,20 +46,13 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
     is_tested = serving.engine == "vllm" and serving.check and serving.check.passed
     for name, is_certain in formats[1:] if is_tested else formats:
         if lacking := [gpu for gpu in context.gpus if gpu.capability < floors.get(name, 0)]:
-            yield Finding(
-                "error" if is_certain and lacking == context.gpus else "warning",
-                f"{checkpoint.name} is run in {name}, which {described(lacking)} lacks.",
-                [f"it needs compute capability {dotted(floors[name])}"],
-                "model",
-                names(lacking),
-                {"format_flag": name},
-            )
+            severity: Severity = "error" if is_certain and lacking == context.gpus else "warning"
+            summary = f"{checkpoint.name} is run in {name}, which {described(lacking)} lacks."
+            evidence = [f"{name} needs compute capability {dotted(floors[name])}"]
+            yield Finding(severity, summary, evidence, "model", names(lacking), {"format_flag": name})
             return
-        if (
-            is_certain
-            and name not in own
-            and any(g.capability < _HIGHEST_FLOORS.get(name, 0) for g in context.gpus)
-        ):
+        may_lack = any(gpu.capability < _HIGHEST_FLOORS.get(name, 0) for gpu in context.gpus)
+        if is_certain and name not in own and may_lack:
             why = f"Some releases need compute capability {dotted(_HIGHEST_FLOORS[name])} for it."
             yield Unknown(f"Whether the server runs {name} on this GPU", why, "model")
 
@@ -68,17 +61,13 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
     """A scan sees a number format only on the command line of the running application."""
     for flag, name in environment.number_formats.items():
         if lacking := [gpu for gpu in context.gpus if gpu.capability < _FLOORS.get(name, 0)]:
-            yield Finding(
-                # The process is alive, so it may be emulating the format, or only still starting.
-                "warning",
-                f"The application asks for {name}, which {described(lacking)} lacks.",
-                [
-                    f"process {environment.process} has {flag} {name}",
-                    f"it needs compute capability {dotted(_FLOORS[name])}",
-                ],
-                gpus=names(lacking),
-                values={"format_flag": f"{flag} {name}"},
-            )
+            summary = f"The application asks for {name}, which {described(lacking)} lacks."
+            evidence = [
+                f"process {environment.process} has {flag} {name}",
+                f"{name} needs compute capability {dotted(_FLOORS[name])}",
+            ]
+            # The process is alive, so it may be emulating the format, or only still starting.
+            yield Finding("warning", summary, evidence, "", names(lacking), {"format_flag": f"{flag} {name}"})
 
 
 CAUSE = Cause(__doc__, check_machine=check_machine, check_environment=check_environment)

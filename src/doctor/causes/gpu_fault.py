@@ -12,95 +12,67 @@ check the power cables, the cooling, and that the card sits firmly in its slot. 
 card.
 """
 
+import re
 from collections.abc import Iterator
 
 from doctor.causes import Cause
-from doctor.knowledge import xids
+from doctor.knowledge import table
 from doctor.model.findings import Finding, Observation, RuledOut, Severity
 from doctor.stack import drivers
 from doctor.stack.context import CheckContext, short_name
 
 _NVML_FAULTS = {15: "has fallen off the bus", 16: "needs a reset"}
 _UNKNOWN_ERROR = 999
+_XID = r"Xid \(.*?\): (\d{1,4})\b"
 
 
 def check_machine(context: CheckContext) -> Iterator[Observation]:
     if not context.judges_host:
         return
     driver = context.machine.driver
-    messages = driver.kernel_messages or []
-    logged = list(filter(xids.is_hardware_fault, messages))
-    findings = list(_present_faults(context))
-    if findings:
-        findings[0] = findings[0].with_evidence(*logged[-2:])
+    xids = {line: int(found[1]) for line in driver.kernel_messages or () if (found := re.search(_XID, line))}
+    logged = [line for line, number in xids.items() if _is_hardware_fault(line, number)][-2:]
+    failure = logged or list(filter(None, [driver.logged("RmInitAdapter failed")]))
+    if present := list(_present_faults(context)):
+        yield present[0].with_evidence(*logged)
+        yield from present[1:]
     elif logged and driver.libcuda.works:
-        findings = [
-            _finding(
-                context,
-                "warning",
-                "The kernel has logged a GPU fault since it started.",
-                logged[-2:],
-                "driver",
-            )
-        ]
+        yield _finding(context, "warning", "The kernel has logged a GPU fault since it started.", logged)
     # A GPU that wants the other kernel module fails to start in the same words.
-    elif not driver.libcuda.works and not driver.logged("open kernel module"):
-        evidence = logged[-2:] or list(filter(None, [driver.logged("RmInitAdapter failed")]))
-        findings = (
-            [_finding(context, "error", "The driver cannot start the GPU.", evidence, "driver")]
-            if evidence
-            else []
-        )
-    yield from findings
-    for number in sorted(set(xids.PROGRAMS).intersection(map(xids.number, messages))):
-        yield RuledOut(
-            f"The kernel logged Xid {number}", "That is a program's own error, not the hardware's.", "driver"
-        )
+    elif failure and not driver.libcuda.works and not driver.logged("open kernel module"):
+        yield _finding(context, "error", "The driver cannot start the GPU.", failure)
+    for number in sorted(set(xids.values())):
+        if number in table("drivers")["xids"]["programs"]:
+            why = "That is a program's own error, not the hardware's."
+            yield RuledOut(f"The kernel logged Xid {number}", why, "driver")
+
+
+def _is_hardware_fault(line: str, number: int) -> bool:
+    known = table("drivers")["xids"]
+    return number in known["hardware"] or (number == known["recovery_action"] and " to 0x0 " not in line)
 
 
 def _present_faults(context: CheckContext) -> Iterator[Finding]:
-    driver = context.machine.driver
-    if driver.nvml.status in _NVML_FAULTS:
-        yield _finding(
-            context,
-            "error",
-            f"A GPU {_NVML_FAULTS[driver.nvml.status]}.",
-            [f"NVML: {driver.nvml.message}"],
-            "driver",
-        )
+    driver, in_container = context.machine.driver, context.machine.platform.in_container
+    if fault := _NVML_FAULTS.get(driver.nvml.status or 0):
+        yield _finding(context, "error", f"A GPU {fault}.", [f"NVML: {driver.nvml.message}"])
     for index, gpu in enumerate(driver.gpus):
-        subject = f"GPU {index}"
+        severity: Severity = "error"
         if gpu.error in _NVML_FAULTS:
-            yield _finding(
-                context,
-                "error",
-                f"{subject} {_NVML_FAULTS[gpu.error]}.",
-                [f"NVML gives error {gpu.error} for it"],
-                subject,
-            )
+            fault, evidence = _NVML_FAULTS[gpu.error], f"NVML gives error {gpu.error} for this GPU"
         # In a container, that is how it looks to have lost the right to the GPU.
-        elif gpu.error == _UNKNOWN_ERROR and not context.machine.platform.in_container:
-            evidence = ["NVML cannot get its handle: Unknown Error"]
-            yield _finding(context, "error", f"{subject} does not answer.", evidence, subject)
+        elif gpu.error == _UNKNOWN_ERROR and not in_container:
+            fault, evidence = "does not answer", "NVML cannot get its handle: Unknown Error"
         elif gpu.remap_failed:
-            evidence = [
-                f"NVML reports a failure to remap rows of the {short_name(gpu.name)}; NVIDIA replaces such cards"
-            ]
-            yield _finding(
-                context,
-                "error",
-                f"{subject} has bad memory, and no spare rows left to replace it.",
-                evidence,
-                subject,
-            )
+            fault = "has bad memory, and no spare rows left to replace it"
+            evidence = f"NVML cannot remap rows of the {short_name(gpu.name)}; NVIDIA replaces such cards"
         elif gpu.uncorrected_errors or gpu.remap_pending:
-            evidence = [
-                f"uncorrectable ECC errors since the driver was loaded: {gpu.uncorrected_errors or 0}"
-            ]
-            yield _finding(
-                context, "warning", f"{subject} has had memory errors, and needs a reset.", evidence, subject
-            )
-    if not any(gpu.error for gpu in driver.gpus) and not context.machine.platform.in_container:
+            severity, fault = "warning", "has had memory errors, and needs a reset"
+            evidence = f"uncorrectable ECC errors since the driver was loaded: {gpu.uncorrected_errors or 0}"
+        else:
+            continue
+        yield _finding(context, severity, f"GPU {index} {fault}.", [evidence], f"GPU {index}")
+    if not any(gpu.error for gpu in driver.gpus) and not in_container:
         yield from _missing_cards(context)
 
 
@@ -132,7 +104,7 @@ def _missing_cards(context: CheckContext) -> Iterator[Finding]:
 
 
 def _finding(
-    context: CheckContext, severity: Severity, summary: str, evidence: list[str], subject: str
+    context: CheckContext, severity: Severity, summary: str, evidence: list[str], subject: str = "driver"
 ) -> Finding:
     platform = context.host.platform
     if severity == "error" and platform.product == "cloud":

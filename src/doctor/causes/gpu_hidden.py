@@ -11,6 +11,7 @@ numbered from 0 again. Create a MIG instance or turn MIG off. Under Slurm, ask f
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 from doctor.causes import Cause
 from doctor.knowledge.visibility import visible_gpus
@@ -33,42 +34,25 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
         yield from _by_variable(context, context.machine.variables, "the shell")
     if not context.judges_host:
         return
-    refused = driver.nvml.status in (_NO_PERMISSION, _BLOCKED) or any(
-        g.error == _NO_PERMISSION for g in driver.gpus
-    )
+    refused = driver.nvml.status in (_NO_PERMISSION, _BLOCKED)
+    refused = refused or any(gpu.error == _NO_PERMISSION for gpu in driver.gpus)
     if (refused or driver.forbidden_devices) and not driver.libcuda.works:
-        evidence = [f"{device} cannot be opened" for device in driver.forbidden_devices] or [
-            f"NVML: {driver.nvml.message or 'no permission'}"
-        ]
-        commands = _getting_access(context)
-        yield _finding(
-            "error",
-            "This user may not open the GPU.",
-            evidence,
-            "driver",
-            "Get access to the GPU's device files",
-            commands,
-        )
+        evidence = [f"{device} cannot be opened" for device in driver.forbidden_devices]
+        evidence = evidence or [f"NVML: {driver.nvml.message or 'no permission'}"]
+        values = _fix("Get access to the GPU's device files", _getting_access(context))
+        yield Finding("error", "This user may not open the GPU.", evidence, "driver", values=values)
     unusable = {i: gpu for i, gpu in enumerate(driver.gpus) if gpu.mig_instances == [] or gpu.prohibited}
     severity: Severity = "error" if len(unusable) == len(driver.gpus) else "warning"
     for index, gpu in unusable.items():
         if gpu.prohibited:
-            state, fix, commands = (
-                "is in the compute mode Prohibited",
-                "Allow computing",
-                [f"sudo nvidia-smi -i {index} -c DEFAULT"],
-            )
+            state, fix = "is in the compute mode Prohibited", "Allow computing"
+            commands = [f"sudo nvidia-smi -i {index} -c DEFAULT"]
         else:
             state, fix = "is in MIG mode and has no instance", "Turn MIG off, or create an instance"
             commands = [f"sudo nvidia-smi -i {index} -mig 0", f"Or: sudo nvidia-smi mig -i {index} -cgi 0 -C"]
-        yield _finding(
-            severity,
-            f"GPU {index} {state}.",
-            [f"NVML reports this for the {gpu.name}"],
-            f"GPU {index}",
-            fix,
-            drivers.on_the_host(context, commands),
-        )
+        evidence = [f"NVML reports this for the {gpu.name}"]
+        values = _fix(fix, drivers.on_the_host(context, commands))
+        yield Finding(severity, f"GPU {index} {state}.", evidence, f"GPU {index}", values=values)
 
 
 def _getting_access(context: CheckContext) -> list[str]:
@@ -101,30 +85,21 @@ def _by_variable(context: CheckContext, variables: dict[str, str], source: str) 
         f"CUDA_VISIBLE_DEVICES={value} (from {source})",
         f"there {'is' if count == 1 else 'are'} {counted(count, 'GPU')}, numbered from 0",
     ]
-    summary = (
-        f"CUDA_VISIBLE_DEVICES names {stop!r}, which is no GPU here, so CUDA ignores it and all after it."
-    )
     # Never changed for the person: a scheduler uses it to keep jobs off each other's GPUs.
-    commands = [
-        "unset CUDA_VISIBLE_DEVICES",
-        f"Or, where it is set: CUDA_VISIBLE_DEVICES={','.join(map(str, range(count)))}",
-    ]
-    yield _finding(
-        "warning" if visible else "error",
-        summary if visible else "CUDA_VISIBLE_DEVICES hides every GPU.",
-        evidence,
-        "",
-        "Unset CUDA_VISIBLE_DEVICES, or set it to the numbers of GPUs that exist",
-        commands,
-    )
+    every = ",".join(map(str, range(count)))
+    commands = ["unset CUDA_VISIBLE_DEVICES", f"Or, where it is set: CUDA_VISIBLE_DEVICES={every}"]
+    values = _fix("Unset CUDA_VISIBLE_DEVICES, or set it to the numbers of GPUs that exist", commands)
+    if visible:
+        summary = (
+            f"CUDA_VISIBLE_DEVICES names {stop!r}, which is no GPU here, so CUDA ignores it and all after it."
+        )
+        yield Finding("warning", summary, evidence, values=values)
+    else:
+        yield Finding("error", "CUDA_VISIBLE_DEVICES hides every GPU.", evidence, values=values)
 
 
-def _finding(
-    severity: Severity, summary: str, evidence: list[str], subject: str, fix: str, commands: list[str]
-) -> Finding:
-    return Finding(
-        severity, summary, evidence, subject, values={"reveal_fix": fix, "reveal_commands": commands}
-    )
+def _fix(summary: str, commands: list[str]) -> dict[str, Any]:
+    return {"reveal_fix": summary, "reveal_commands": commands}
 
 
 CAUSE = Cause(__doc__, check_machine=check_machine, check_environment=check_environment)

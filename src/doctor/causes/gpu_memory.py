@@ -37,16 +37,15 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
         # A GPU that shares the CPU's memory has no total.
         if held > (gpu.memory_total or 2**36) // 10:
             summary = f"{byte_size(held)} of {subject}'s memory is held by processes that do no work."
-            commands = [f"kill -KILL {' '.join(map(str, idle))}   # whatever they have not saved is lost"]
+            command = f"kill -KILL {' '.join(map(str, idle))}   # whatever they have not saved is lost"
             yield Finding(
-                "warning", summary, list(idle.values()), subject, values={"kill_commands": commands}
+                "warning", summary, list(idle.values()), subject, values={"kill_commands": [command]}
             )
         elif gpu.processes and gpu.memory_total and (gpu.memory_free or 0) < gpu.memory_total // 4:
             largest = max(gpu.processes, key=lambda process: process.memory or 0)
             why = f"Process {largest.pid} {largest.name} is using it. A second model will not fit beside it."
-            yield RuledOut(
-                f"Only {byte_size(gpu.memory_free or 0)} of {subject}'s memory is free", why, subject
-            )
+            free = byte_size(gpu.memory_free or 0)
+            yield RuledOut(f"Only {free} of {subject}'s memory is free", why, subject)
 
 
 def _why_idle(context: CheckContext, process: GpuProcess) -> str | None:

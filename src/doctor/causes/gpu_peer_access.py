@@ -22,22 +22,16 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
     """NVIDIA does not support direct PCIe copies behind a translating IOMMU, yet the driver offers them."""
     if not context.judges_hardware or environment.torch is None or len(context.devices) < 2:
         return
-    if environment.variables.get("NCCL_P2P_DISABLE") == "1" or environment.variables.get(
-        "NCCL_P2P_LEVEL"
-    ) in ("LOC", "NVL"):
+    variables = environment.variables
+    if variables.get("NCCL_P2P_DISABLE") == "1" or variables.get("NCCL_P2P_LEVEL") in ("LOC", "NVL"):
         return
     translated = [card for card in context.host.driver.cards if (card.iommu or "").startswith("DMA")]
     if len(translated) > 1 and any(gpu.pcie_peers for gpu in context.driver.gpus):
-        yield Finding(
-            "warning",
-            "The IOMMU may block direct copies between the GPUs, so a job on several of them can hang.",
-            [
-                "the driver offers peer access over PCIe",
-                *(f"the IOMMU group of {c.address} is of type {c.iommu}" for c in translated[:2]),
-            ],
-            "torch",
-            values={"nccl_package": "torch", "iommu_setting": "iommu=pt"},
-        )
+        summary = "The IOMMU may block direct copies between the GPUs, so a job on several of them can hang."
+        evidence = ["the driver offers peer access over PCIe"]
+        evidence += [f"the IOMMU group of {card.address} is of type {card.iommu}" for card in translated[:2]]
+        values = {"nccl_package": "torch", "iommu_setting": "iommu=pt"}
+        yield Finding("warning", summary, evidence, "torch", values=values)
 
 
 CAUSE = Cause(__doc__, check_environment=check_environment)

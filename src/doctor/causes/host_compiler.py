@@ -17,15 +17,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from doctor.causes import Cause
-from doctor.model.findings import Finding, Observation
-from doctor.model.snapshot.environment import Environment
+from doctor.model.findings import Finding, Observation, Severity
+from doctor.model.snapshot.environment import Environment, Triton
 from doctor.model.text import listed, major_minor, powershell_line
 from doctor.stack import toolkits
 from doctor.stack.context import CheckContext
 
 
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
-    if environment.has_python_headers is None or not (environment.torch and environment.torch.cuda):
+    if environment.has_python_headers is None or not environment.torch_cuda:
         return
     if environment.is_windows:
         yield from _triton_cannot_build(context, environment)
@@ -37,29 +37,22 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
             continue
         if rejected := toolkits.rejected_compiler(environment, toolkit):
             summary = f"{builder.title}'s nvcc {toolkit.release} does not accept gcc {rejected.version}."
-            evidence = [
-                f"{toolkit.nvcc} takes gcc up to {toolkit.newest_gcc}",
-                f"it is given {rejected.path}",
-            ]
-            values = {
-                **toolkits.toolkit_fix(context, environment),
-                "build_tools": f"gcc {toolkit.newest_gcc}",
-                "build_tool_commands": [
-                    f"Install gcc and g++ {toolkit.newest_gcc} or older, and name them in CC and CXX."
-                ],
-            }
+            newest = toolkit.newest_gcc
+            evidence = [f"{toolkit.nvcc} takes gcc up to {newest}", f"nvcc is given {rejected.path}"]
+            advice = f"Install gcc and g++ {newest} or older, and name them in CC and CXX."
+            values: dict[str, Any] = {"build_tools": f"gcc {newest}", "build_tool_commands": [advice]}
             if rejected.name == "CC":
-                values = {name: value for name, value in values.items() if not name.startswith("toolkit")}
                 values["compiler_user"] = builder.title
+            else:
+                values |= toolkits.toolkit_fix(context, environment)
         elif not toolkits.compiler(environment, "CXX", "g++", "c++"):
             summary = f"{builder.title} compiles kernels on first use, and finds no C++ compiler."
             evidence = [f"CXX names none, and no g++ is on the PATH of {environment.variables_source}"]
             values = {"compiler_user": builder.title, **_commands(context, environment, compiler=True)}
         else:
             continue
-        yield Finding(
-            "error" if builder.needed else "warning", summary, evidence, builder.package, values=values
-        )
+        severity: Severity = "error" if builder.needed else "warning"
+        yield Finding(severity, summary, evidence, builder.package, values=values)
 
 
 def _for_triton(context: CheckContext, environment: Environment) -> Iterator[Finding]:
@@ -79,40 +72,33 @@ def _for_triton(context: CheckContext, environment: Environment) -> Iterator[Fin
     # Debian's Python.h includes a file that only Debian's own gcc finds.
     if environment.has_python_headers and not environment.python_headers_need_system_gcc:
         values["compiler_user"] = "Triton"
-    servers = [title for title in ("vLLM", "SGLang") if environment.package(title.lower())]
-    user = (
-        f"{servers[0]} needs Triton" if servers else "torch.compile needs Triton; other use of torch does not"
-    )
-    yield Finding(
-        "error" if servers else "warning",
-        f"Triton builds a C module on first use, and finds no {' and no '.join(lacking)}.",
-        [*lacking.values(), user],
-        subject=environment.triton.package,
-        values=values,
+    yield _triton_lacks(environment.triton, lacking, environment.server, values)
+
+
+def _triton_lacks(triton: Triton, lacking: dict[str, str], server: str, values: dict[str, Any]) -> Finding:
+    """`lacking` has the evidence for each thing that is missing."""
+    summary = f"Triton builds a C module on first use, and finds no {' and no '.join(lacking)}."
+    user = f"{server} needs Triton" if server else "torch.compile needs Triton; other use of torch does not"
+    return Finding(
+        "error" if server else "warning", summary, [*lacking.values(), user], triton.package, values=values
     )
 
 
 def _commands(context: CheckContext, environment: Environment, compiler: bool) -> dict[str, Any]:
     """The values for fixes/system-compiler.toml."""
-    headers = not environment.has_python_headers
     python = "python" + major_minor(environment.python_version)
-    what = listed((["a C and C++ compiler"] if compiler else []) + (["Python's headers"] if headers else []))
+    # What is missing, with its packages on Debian and on Fedora.
+    missing = {"a C and C++ compiler": ("build-essential", "gcc gcc-c++")} if compiler else {}
+    if not environment.has_python_headers:
+        missing["Python's headers"] = f"{python}-dev", f"{python}-devel"
     families = set(context.machine.platform.families)
     if "debian" in families:
-        words = [
-            "sudo apt install",
-            *(["build-essential"] if compiler else []),
-            *([f"{python}-dev"] if headers else []),
-        ]
+        command = "sudo apt install " + " ".join(debian for debian, _ in missing.values())
     elif families & {"fedora", "rhel"}:
-        words = [
-            "sudo dnf install",
-            *(["gcc gcc-c++"] if compiler else []),
-            *([f"{python}-devel"] if headers else []),
-        ]
+        command = "sudo dnf install " + " ".join(fedora for _, fedora in missing.values())
     else:
-        words = [f"Install {what} with this system's package manager."]
-    return {"build_tools": what, "build_tool_commands": [" ".join(words)]}
+        command = f"Install {listed(missing)} with this system's package manager."
+    return {"build_tools": listed(missing), "build_tool_commands": [command]}
 
 
 def _triton_cannot_build(context: CheckContext, environment: Environment) -> Iterator[Finding]:
@@ -140,16 +126,8 @@ def _triton_cannot_build(context: CheckContext, environment: Environment) -> Ite
             for each in ("include", "libs")
         ]
     if lacking:
-        yield Finding(
-            "warning",
-            f"Triton builds a C module on first use, and finds no {' and no '.join(lacking)}.",
-            [*lacking.values(), "torch.compile needs Triton; other use of torch does not"],
-            environment.triton.package,
-            values={
-                "build_tools": f"the {listed(lacking)} that Triton needs",
-                "build_tool_commands": commands,
-            },
-        )
+        values = {"build_tools": f"the {listed(lacking)} that Triton needs", "build_tool_commands": commands}
+        yield _triton_lacks(environment.triton, lacking, "", values)
 
 
 CAUSE = Cause(__doc__, check_environment=check_environment)

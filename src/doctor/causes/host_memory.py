@@ -24,24 +24,20 @@ _TOO_LITTLE = 2**29
 
 def check_machine(context: CheckContext) -> Iterator[Observation]:
     limits = context.machine.limits
-    if not (limits and context.judges_hardware and context.has_gpu):
+    if not (limits and context.judges_real_gpu):
         return
     if limits.memory_bytes and limits.oom_kills:
         summary = f"The memory limit of {byte_size(limits.memory_bytes)} has killed a process."
         evidence = [f"its cgroup counts {limits.oom_kills} under oom_kill"]
-        command = "Raise it: --memory in Docker, resources.limits.memory in a pod, --mem under Slurm."
+        command = "Raise the limit: --memory in Docker, resources.limits.memory in a pod, --mem under Slurm."
     elif context.judges_host and limits.available_bytes is not None and limits.available_bytes < _TOO_LITTLE:
         summary = f"Only {byte_size(limits.available_bytes)} of system memory and swap is free."
         evidence = ["importing torch alone takes more"]
-        command = "ps -eo rss,pid,comm --sort=-rss | head   # what holds it"
+        command = "ps -eo rss,pid,comm --sort=-rss | head   # lists the processes that use the most memory"
     else:
         return
     yield Finding("warning", summary, evidence, values={"memory_commands": [command]})
 
 
-CAUSE = Cause(
-    __doc__,
-    # A scan sees a limit and the kills under it, but not what a program will need.
-    needs_a_run=True,
-    check_machine=check_machine,
-)
+# A scan sees a limit and the kills under it, but not what a program will need.
+CAUSE = Cause(__doc__, needs_a_run=True, check_machine=check_machine)

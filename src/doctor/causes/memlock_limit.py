@@ -20,17 +20,15 @@ from doctor.model.text import byte_size
 from doctor.stack.context import CheckContext
 
 _LIFT_IT = (
-    "Lift the limit where the program is started: `--ulimit memlock=-1` in Docker, `LimitMEMLOCK=infinity` for a "
+    "Remove the limit where the program is started: `--ulimit memlock=-1` in Docker, `LimitMEMLOCK=infinity` for a "
     "service, or `memlock unlimited` in `/etc/security/limits.conf`."
 )
 _ENOUGH = 2**30
 
 
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
-    limits, torch = context.machine.limits, environment.torch
-    if not (
-        limits and limits.has_rdma and context.judges_hardware and context.has_gpu and torch and torch.cuda
-    ):
+    limits = context.machine.limits
+    if not (limits and limits.has_rdma and context.judges_real_gpu and environment.torch_cuda):
         return
     uses_rdma = environment.variables.get("NCCL_IB_DISABLE") != "1"
     if uses_rdma and limits.locked_bytes is not None and limits.locked_bytes < _ENOUGH:

@@ -20,14 +20,14 @@ from doctor.advice.shell import by_hand, export, shared_by_hand
 from doctor.causes import Cause
 from doctor.knowledge import packages, table
 from doctor.knowledge.cuda import numbers
-from doctor.knowledge.gpus import dotted, generations
-from doctor.knowledge.kernels import Support, general_targets, parse_target, support
+from doctor.knowledge.gpus import dotted, is_tegra
+from doctor.knowledge.kernels import Support, all_targets, general_targets, parse_target, support
 from doctor.model.findings import Finding, Observation, RuledOut, Unknown
 from doctor.model.snapshot.environment import Environment, Package, Torch
 from doctor.model.text import listed
 from doctor.stack import fix_values, link_faults
 from doctor.stack.building import rebuild_values
-from doctor.stack.context import CheckContext, JudgedGpu, described, names
+from doctor.stack.context import CheckContext, JudgedGpu, arch_list_for, described, names
 from doctor.stack.requirements import Installed
 from doctor.stack.use import Use
 
@@ -46,15 +46,13 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
         torch = environment.torch if package.name == "torch" else None
         has_code = bool(packages.deciding_libraries(package))
         if failing := [gpu for gpu in context.gpus if has_code and not _runs(package, gpu, torch)]:
-            values = (
-                fix_values.another_torch(context, environment)
-                if torch
-                else _other_builds(environment, package, failing)
-            )
+            if torch:
+                values = fix_values.another_torch(context, environment)
+            else:
+                values = _other_builds(environment, package, failing)
             # Where torch lacks the GPU too, the swap of torch builds its extensions again.
-            if (own := environment.package("torch")) and all(
-                _runs(own, gpu, environment.torch) for gpu in failing
-            ):
+            own = environment.package("torch")
+            if own and all(_runs(own, gpu, environment.torch) for gpu in failing):
                 values |= rebuild_values(environment, package)
             yield _finding(environment, package, failing, torch).with_values(values)
             continue
@@ -64,7 +62,7 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
         elif torch and torch.cuda and not any(library.error for library in package.libraries):
             yield Unknown("torch's GPU targets", "No libtorch_cuda.so with GPU code was found.", "torch")
         elif not has_code and context.gpus and _hides_its_code(package):
-            why = "Its files hold no GPU code that can be read. Only running it can tell."
+            why = "Its files hold no GPU code that can be read. Only a run can show that."
             yield Unknown(f"Which GPUs {package.name} supports", why, package.name, needed=reads_nothing)
 
 
@@ -72,23 +70,13 @@ def _in_plugins(context: CheckContext, environment: Environment) -> Iterator[Fin
     """A plug-in may bring one library for each kind of GPU, so any one that runs is enough."""
     for plugin in environment.plugins:
         built = {each.path: general_targets(each.kernels) for each in plugin.libraries if each.kernels}
-        failing = [
-            gpu for gpu in context.gpus if not any(support(each, gpu.capability) for each in built.values())
-        ]
-        if built and failing:
-            targets = export("TORCH_CUDA_ARCH_LIST", ";".join(dotted(gpu.capability) for gpu in failing))
+        targets = [target for each in built.values() for target in each]
+        if built and (failing := [gpu for gpu in context.gpus if not support(targets, gpu.capability)]):
+            summary = f"The plug-in {plugin.name} has no kernels for {described(failing)}."
+            evidence = [f"{plugin.location}/{path} is built for {', '.join(built[path])}" for path in built]
             rebuild = f"Update {plugin.name}, or build its extension again on this machine."
-            evidence = [
-                f"{plugin.location}/{path} is built for {', '.join(each)}" for path, each in built.items()
-            ]
-            yield Finding(
-                "warning",
-                f"The plug-in {plugin.name} has no kernels for {described(failing)}.",
-                evidence[:3],
-                subject=plugin.name,
-                gpus=names(failing),
-                fixes=[by_hand("missing-kernels", rebuild, targets)],
-            )
+            fix = by_hand("missing-kernels", rebuild, export("TORCH_CUDA_ARCH_LIST", arch_list_for(failing)))
+            yield Finding("warning", summary, evidence[:3], plugin.name, names(failing), fixes=[fix])
 
 
 def _for_amd(context: CheckContext, environment: Environment) -> Iterator[Finding]:
@@ -114,14 +102,11 @@ def _hides_its_code(package: Package) -> bool:
 def _in_nvidias_libraries(
     context: CheckContext, environment: Environment, package: Package
 ) -> Iterator[Finding]:
-    if not environment.linking:
-        return
-    for load in environment.linking.of(package.name):
+    for load in environment.loads_of(package.name):
         for runtime in load.runtimes:
-            targets = sorted({name for group in runtime.kernels for name in group.split()}, key=parse_target)
-            if not (
-                failing := [gpu for gpu in context.gpus if targets and not support(targets, gpu.capability)]
-            ):
+            targets = all_targets(runtime.kernels)
+            failing = [gpu for gpu in context.gpus if not support(targets, gpu.capability)]
+            if not (targets and failing):
                 continue
             owner = environment.package(runtime.owner or "")
             title = f"{runtime.name} {owner.version}" if owner else runtime.name
@@ -143,9 +128,7 @@ def _other_builds(environment: Environment, package: Package, gpus: list[JudgedG
     if packages.known(package.name).use == "always":
         # These go with one torch, and move with it.
         return {}
-    is_newer = min(gpu.capability for gpu in gpus) > min(
-        parse_target(name).capability for name in _targets(package)
-    )
+    is_newer = min(gpu.capability for gpu in gpus) > _oldest_target(package)
     installed = Installed(environment)
     # A fix breaks no requirement, so it could not move a package that another one pins.
     is_pinned = any(
@@ -156,24 +139,20 @@ def _other_builds(environment: Environment, package: Package, gpus: list[JudgedG
     return (fix_values.newer(package) if is_newer and not is_pinned else {}) | {
         "unsuited": package.name,
         "gpu_targets": listed(gpu.target for gpu in gpus),
-        "arch_list": ";".join(dotted(gpu.capability) for gpu in gpus),
+        "arch_list": arch_list_for(gpus),
         "cmake_arches": ";".join(str(gpu.capability) for gpu in gpus),
     }
 
 
 def _runs(package: Package, gpu: JudgedGpu, torch: Torch | None) -> bool:
-    generation = generations().get(gpu.capability)
-    if torch and generation and generation.tegra and numbers(torch.cuda or "") < (13, 2):
-        targets = map(parse_target, _targets(package))
-        return any(
-            t.capability == gpu.capability or (t.is_ptx and t.runs_on(gpu.capability)) for t in targets
-        )
+    if torch and is_tegra(gpu.capability) and numbers(torch.cuda or "") < (13, 2):
+        targets = map(parse_target, packages.package_targets(package))
+        return any(t.runs_on(gpu.capability) for t in targets if t.is_ptx or t.capability == gpu.capability)
     return packages.package_support(package, gpu.capability) is not Support.NONE
 
 
-def _targets(package: Package) -> list[str]:
-    targets = {name for lib in packages.deciding_libraries(package) for name in general_targets(lib.kernels)}
-    return sorted(targets, key=parse_target)
+def _oldest_target(package: Package) -> int:
+    return min(parse_target(name).capability for name in packages.package_targets(package))
 
 
 def _finding(
@@ -184,22 +163,15 @@ def _finding(
         f"{library.path} is built for {', '.join(general_targets(library.kernels))}"
         for library in packages.deciding_libraries(package)[:3]
     ]
-    oldest = min(parse_target(name).capability for name in _targets(package))
-    evidence += [
-        f"{gpu.target} is older than all of these"
-        if gpu.capability < oldest
-        else f"none of these runs on {gpu.target}"
-        for gpu in gpus
-    ]
+    for gpu in gpus:
+        if gpu.capability < _oldest_target(package):
+            evidence.append(f"{gpu.target} is older than all of these")
+        else:
+            evidence.append(f"none of these runs on {gpu.target}")
     build = f" (CUDA {torch.cuda})" if torch and torch.cuda else ""
     consequence = "." if essential else ", so its own GPU operations will fail."
-    return Finding(
-        "error" if essential else "warning",
-        f"{package}{build} has no kernels for {described(gpus)}{consequence}",
-        evidence,
-        subject=package.name,
-        gpus=names(gpus),
-    )
+    summary = f"{package}{build} has no kernels for {described(gpus)}{consequence}"
+    return Finding("error" if essential else "warning", summary, evidence, package.name, names(gpus))
 
 
 def _unreadable(package: Package, is_all_there_is: bool) -> Iterator[Unknown]:
@@ -212,15 +184,12 @@ def _unreadable(package: Package, is_all_there_is: bool) -> Iterator[Unknown]:
 
 
 def _harmless_range_warning(torch: Package, gpus: list[JudgedGpu]) -> Iterator[RuledOut]:
-    cubins = [target for target in map(parse_target, _targets(torch)) if not target.is_ptx]
+    cubins = [target for target in map(parse_target, packages.package_targets(torch)) if not target.is_ptx]
     newest = max((target.capability for target in cubins), default=0)
     for gpu in gpus:
         if gpu.capability > newest and any(target.runs_on(gpu.capability) for target in cubins):
-            yield RuledOut(
-                f"torch warns that it supports capabilities only up to {dotted(newest)}",
-                f"Its sm_{newest} kernels run on the {gpu}.",
-                "torch",
-            )
+            text = f"torch warns that it supports capabilities only up to {dotted(newest)}"
+            yield RuledOut(text, f"Its sm_{newest} kernels run on the {gpu}.", "torch")
 
 
 CAUSE = Cause(

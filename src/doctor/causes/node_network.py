@@ -24,28 +24,22 @@ from doctor.stack.context import CheckContext
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
     limits, container = context.machine.limits, context.machine.container
     # A builder, or a container that is not running, has other interfaces than the job will have.
-    if not (
-        limits and limits.interfaces and environment.torch and context.judges_hardware and context.has_gpu
-    ):
+    if not (limits and limits.interfaces and environment.torch and context.judges_real_gpu):
         return
     if container and container.state != "running":
         return
-    # Both servers set up their process groups even for one GPU.
-    is_served = environment.package("vllm") or environment.package("sglang")
     for name in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"):
         value = environment.variables.get(name)
         if value and not _chooses_any(name, value, limits.interfaces):
-            is_used = len(context.devices) > 1 or name.startswith("GLOO")
-            yield Finding(
-                "error" if is_served and is_used else "warning",
-                f"{name} names no network interface of this machine.",
-                [
-                    f"{name}={value} (from {environment.variables_source})",
-                    f"the interfaces are {listed(limits.interfaces[:8])}",
-                ],
-                name,
-                values={"interface_variable": name, "interface_value": value},
-            )
+            # Both servers set up their process groups even for one GPU.
+            is_used = environment.server and (len(context.devices) > 1 or name.startswith("GLOO"))
+            summary = f"{name} names no network interface of this machine."
+            evidence = [
+                f"{name}={value} (from {environment.variables_source})",
+                f"the interfaces are {listed(limits.interfaces[:8])}",
+            ]
+            values = {"interface_variable": name, "interface_value": value}
+            yield Finding("error" if is_used else "warning", summary, evidence, name, values=values)
 
 
 def _chooses_any(variable: str, value: str, interfaces: list[str]) -> bool:

@@ -35,15 +35,9 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
     evidence = [f"PCI {card.address} (device {card.device_id}) is Blackwell or later" for card in cards[:2]]
     evidence += [said or f"the loaded module {driver.module_version} is the proprietary one"]
     branch = max(numbers(driver.version or "")[0], _FIRST_BRANCH)
-    commands = drivers.install_commands(context, branch, open_module=True)
+    values = {"open_module_commands": drivers.install_commands(context, branch, open_module=True)}
     summary = "This GPU needs NVIDIA's open kernel module, and the proprietary one is installed."
-    yield Finding(
-        "warning" if driver.gpus else "error",
-        summary,
-        evidence,
-        "driver",
-        values={"open_module_commands": commands},
-    )
+    yield Finding("warning" if driver.gpus else "error", summary, evidence, "driver", values=values)
 
 
 CAUSE = Cause(__doc__, explains=("driver-missing",), check_machine=check_machine)

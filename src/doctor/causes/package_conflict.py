@@ -18,14 +18,13 @@ from doctor.causes import Cause
 from doctor.knowledge import cuda
 from doctor.knowledge.cuda import numbers
 from doctor.knowledge.packages import known, known_packages
-from doctor.model.findings import Finding, Observation
+from doctor.model.findings import Finding, Observation, Severity
 from doctor.model.snapshot.environment import Environment
 from doctor.model.text import listed
 from doctor.stack import fix_values, link_faults
 from doctor.stack.context import CheckContext
 from doctor.stack.link_faults import Fault, lacking, short
-from doctor.stack.requirements import Installed, Need, is_needed
-from doctor.stack.unmet import unmet_needs
+from doctor.stack.requirements import Installed, Need, is_needed, unmet_needs
 from doctor.stack.use import Use
 from doctor.tracebacks.blame import Blame
 from doctor.tracebacks.reproducing import with_version
@@ -57,22 +56,16 @@ def judge_failure(blame: Blame, environment: Environment | None) -> Finding | No
 def _cannot_load(environment: Environment, fault: Fault) -> Finding:
     problem, name = fault.problems[0], fault.package.name
     owner = problem.owner or ("torch" if problem.name.startswith(("libtorch", "libc10")) else name)
+    user = short(problem.needed_by)
     if problem.kind in ("symbols", "version"):
         summary = f"{name} cannot load: {owner} has the wrong version of {problem.name}."
-        evidence = (
-            f"{short(problem.found or '')} lacks {lacking(problem)}, which {short(problem.needed_by)} needs"
-        )
+        evidence = f"{short(problem.found or '')} lacks {lacking(problem)}, which {user} needs"
     else:
         summary = f"{name} cannot load: {problem.name} of {owner} is {problem.kind}."
-        evidence = f"{short(problem.needed_by)} needs it" + (
-            f", and {lacking(problem)}" if problem.lacks else ""
-        )
-    values = fix_values.install(
-        f"{owner} as {name} requires it" if owner != name else f"{name} again", reinstall=[owner]
-    )
-    return Finding(
-        link_faults.severity(environment, fault.load), summary, [evidence], subject=name, values=values
-    )
+        evidence = f"{user} needs it" + (f", and {lacking(problem)}" if problem.lacks else "")
+    wanted = f"{owner} as {name} requires it" if owner != name else f"{name} again"
+    values = fix_values.install(wanted, reinstall=[owner])
+    return Finding(link_faults.severity(environment, fault.load), summary, [evidence], name, values=values)
 
 
 def _overwritten(environment: Environment) -> Iterator[Finding]:
@@ -89,14 +82,13 @@ def _overwritten(environment: Environment) -> Iterator[Finding]:
             removable = [] if is_needed(environment, winner) else [winner]
             has_lost_gpu = loser in (known(winner).gpu_build or {}).get("by", ())
             wanted = f"{loser} again" + (f", without {winner}" if removable else "")
+            values = fix_values.install(wanted, [], [loser], removable) if removable or has_lost_gpu else {}
             yield Finding(
                 Use(environment).severity(loser) if has_lost_gpu else "warning",
                 f"{winner} has overwritten the files of {loser}.",
                 [f"both install {overwrite.path}, and the one that is there is {winner}'s"],
                 subject=loser,
-                values=fix_values.install(wanted, [], [loser], removable)
-                if removable or has_lost_gpu
-                else {},
+                values=values,
             )
 
 
@@ -112,27 +104,19 @@ def _unmet(context: CheckContext, environment: Environment) -> Iterator[Finding]
             else f"{need}, which is not installed"
             for need in own
         ]  # fmt: skip
-        wanted = [need.wanted for need in own]
-        torch = next((str(need.requirement.specifier) for need in own if need.name == "torch"), "")
+        if torch := next((str(need.requirement.specifier) for need in own if need.name == "torch"), ""):
+            values = fix_values.another_torch(context, environment, torch)
+        else:
+            wanted = [need.wanted for need in own]
+            values = fix_values.install(listed(wanted), wanted)
         # Most such pairs work. JAX checks this one itself, and refuses to start.
         is_fatal = owner == "jax" and any(need.name == "jaxlib" for need in own)
+        severity: Severity = "error" if is_fatal else "warning"
         if any(_is_for_another_torch(environment, need) for need in own):
-            is_error = Use(environment).severity(owner) == "error"
-        else:
-            is_error = is_fatal
-        newer = (
-            [] if is_fatal else [need.name for need in own if need.is_exceeded_by(versions.get(need.name))]
-        )
-        yield Finding(
-            "error" if is_error else "warning",
-            states[0] + ".",
-            [*states[1:6], *(f"someone may have upgraded {name} on purpose" for name in newer[:1])],
-            subject=owner,
-            may_be_intended=bool(newer),
-            values=fix_values.another_torch(context, environment, torch)
-            if torch
-            else fix_values.install(listed(wanted), wanted),
-        )
+            severity = Use(environment).severity(owner)
+        newer = [need.name for need in own if not is_fatal and need.is_exceeded_by(versions.get(need.name))]
+        evidence = [*states[1:6], *(f"someone may have upgraded {name} on purpose" for name in newer[:1])]
+        yield Finding(severity, f"{states[0]}.", evidence, owner, values=values, may_be_intended=bool(newer))
 
 
 def _triton_without_setuptools(environment: Environment) -> Iterator[Finding]:
@@ -172,11 +156,7 @@ def _clashing_dlls(environment: Environment) -> Iterator[Finding]:
 
 def _triton_for_another_torch(environment: Environment) -> Iterator[Finding]:
     triton, torch = environment.package("triton-windows"), environment.package("torch")
-    pin = (
-        re.search(r"(?m)^(?:pytorch-)?triton ?\(?[=~]=(\d+\.\d+)", "\n".join(torch.requires))
-        if torch
-        else None
-    )
+    pin = torch and re.search(r"(?m)^(?:pytorch-)?triton ?\(?[=~]=(\d+\.\d+)", "\n".join(torch.requires))
     # triton-windows begins with 3.1, which also serves the torch that pins 3.0.
     if not (triton and pin and cuda.numbers(pin[1]) >= (3, 0)):
         return
@@ -186,7 +166,7 @@ def _triton_for_another_torch(environment: Environment) -> Iterator[Finding]:
         yield Finding(
             "warning",
             f"{torch} goes with Triton {own}, but {triton} is installed. torch.compile may fail.",
-            [f"torch's metadata asks for Triton {pin[1]}, and installers heed that only on Linux"],
+            [f"torch's metadata asks for Triton {pin[1]}, and installers follow that only on Linux"],
             triton.name,
             values=fix_values.install(wanted, [wanted]),
         )
@@ -194,11 +174,13 @@ def _triton_for_another_torch(environment: Environment) -> Iterator[Finding]:
 
 def _is_for_another_torch(environment: Environment, need: Need) -> bool:
     """Such an extension can find all its functions in torch's DLLs, and still crash."""
-    torch, linking = environment.package("torch"), environment.linking
-    if not (environment.is_windows and need.name == "torch" and torch and linking):
+    torch = environment.package("torch")
+    if not (environment.is_windows and need.name == "torch" and torch):
         return False
     pins = (cuda.numbers(each.version)[:2] for each in need.requirement.specifier if each.operator == "==")
-    is_bound = any(load.binds_torch and not load.is_optional for load in linking.of(need.owner.name))
+    is_bound = any(
+        load.binds_torch and not load.is_optional for load in environment.loads_of(need.owner.name)
+    )
     return is_bound and any(pin != cuda.numbers(torch.version)[:2] for pin in pins)
 
 

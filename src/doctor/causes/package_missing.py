@@ -17,9 +17,9 @@ from doctor.advice.shell import Shell, by_hand, export, pip, say
 from doctor.causes import Cause
 from doctor.knowledge import skews
 from doctor.knowledge.modules import distribution_of, module_named, repository_of
-from doctor.logscan.tracebacks import Raised
 from doctor.model.findings import Finding, Offer
 from doctor.model.instructions import Instruction
+from doctor.model.raised import Raised
 from doctor.model.snapshot.environment import Environment
 from doctor.tracebacks.blame import APPLICATIONS, MODELS_CODE, Blame
 from doctor.tracebacks.inquiry import Inquiry
@@ -27,14 +27,14 @@ from doctor.tracebacks.missing_names import Lack
 from doctor.tracebacks.reproducing import with_version
 
 _fix = partial(by_hand, "package-missing")
+_CALL_ON_NONE = r"'NoneType' object has no attribute '(\w+?)_(?:fwd|bwd|forward|backward|fn|update)'"
 
 
 def judge_failure(blame: Blame, environment: Environment | None) -> Finding | None:
     if not blame.is_missing:
         return None
     caller, module = with_version(blame.caller, environment) or "The program", blame.lack.module
-    summary = f"{caller} imports {module}, which is not installed."
-    summary = re.sub(r"^the ", "The ", summary)
+    summary = re.sub(r"^the ", "The ", f"{caller} imports {module}, which is not installed.")
     return Finding("error", summary, subject=module.partition(".")[0], fixes=[_by_hand(blame)])
 
 
@@ -85,14 +85,11 @@ def judge_traceback(chain: list[Raised], lack: Lack | None, facts: Mapping[str, 
     if holder and raisers and holder not in ("torch", distribution_of(raisers[0])):
         otherwise = say("If it is installed, import it alone to see why that fails.")
         fix = _fix(f"Install the package {holder}.", pip("install", holder), otherwise)
-        return Finding(
-            "error", f"{raisers[0]} uses {holder}, which it could not import.", subject=holder, fixes=[fix]
-        )
+        summary = f"{raisers[0]} uses {holder}, which it could not import."
+        return Finding("error", summary, subject=holder, fixes=[fix])
     # What a caught import has left as None is called by the module's own name.
-    left = re.match(
-        r"'NoneType' object has no attribute '(\w+?)_(?:fwd|bwd|forward|backward|fn|update)'", raised.said
-    )
-    if left and (package := distribution_of(left[1])) and any(frame.in_site for frame in raised.frames[-1:]):
+    left = re.match(_CALL_ON_NONE, raised.said)
+    if left and (package := distribution_of(left[1])) and raisers:
         summary = f"The import of {left[1]} has failed, and the program went on without it."
         fix = _fix(
             f"Install {package}, built for your torch.",
@@ -123,9 +120,8 @@ def judge_answers(inquiry: Inquiry) -> tuple[Finding, Blame | None] | None:
             f"Install a build of {inquiry.provider} that has this part. A compiled part is left out where the "
             f"build finds no compiler or no CUDA toolkit.",
         )
-        return Finding("error", summary, subject=inquiry.provider, fixes=[fix]), Blame(
-            lack, "", inquiry.provider, ()
-        )
+        finding = Finding("error", summary, subject=inquiry.provider, fixes=[fix])
+        return finding, Blame(lack, "", inquiry.provider, ())
     return None
 
 

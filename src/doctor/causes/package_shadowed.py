@@ -24,9 +24,9 @@ from functools import partial
 from doctor.advice.shell import by_hand, pip
 from doctor.causes import Cause
 from doctor.knowledge.modules import distribution_of
-from doctor.logscan.tracebacks import Raised
 from doctor.model.findings import Finding, Observation
 from doctor.model.instructions import Instruction
+from doctor.model.raised import Raised
 from doctor.model.snapshot.environment import Environment, Shadow
 from doctor.model.text import command_line, counted
 from doctor.stack import fix_values
@@ -50,13 +50,11 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
         on_path = environment.outside_folders.get(folder) == "PYTHONPATH"
         source = "PYTHONPATH" if on_path else "the user's site folder"
         evidence = [f"the copy is in {folder}", *map(_both, others[:5])]
-        evidence += [f"and {counted(len(others) - 5, 'more package')}"] if len(others) > 5 else []
+        if len(others) > 5:
+            evidence.append(f"and {counted(len(others) - 5, 'more package')}")
+        values = {"shadow_folder": folder, "shadow_command": _without(environment, folder, on_path)}
         yield Finding(
-            "warning",
-            f"{_both(first, f' from {source}')}.",
-            evidence,
-            subject=first.package,
-            values={"shadow_folder": folder, "shadow_command": _without(environment, folder, on_path)},
+            "warning", f"{_both(first, f' from {source}')}.", evidence, first.package, values=values
         )
 
 
@@ -107,39 +105,30 @@ def judge_traceback(chain: list[Raised], lack: Lack | None, facts: Mapping[str, 
         imports_itself = (
             frame is frames[-1] and named and name in named.groups() and frame.path.endswith(".py")
         )
-        is_taken = (
-            importer
-            and not importer.is_own
-            and re.match(rf"(?:import|from) {re.escape(name)}\b", importer.source)
-        )
+        statement = importer.source if importer and not importer.is_own else ""
+        is_taken = re.match(rf"(?:import|from) {re.escape(name)}\b", statement)
         if frame.is_own and frame.function == "<module>" and (imports_itself or is_taken):
-            return (
-                hidden_by(name, frame.path)
-                if distribution_of(name) or name in sys.stdlib_module_names or (named and named[1])
-                else None
-            )
+            is_known = distribution_of(name) or name in sys.stdlib_module_names or (named and named[1])
+            return hidden_by(name, frame.path) if is_known else None
     if named and named[1] and distribution_of(named[1]):
         return hidden_by(named[1], f"{named[1]}.py")
     own = re.search(r"from '(\w+)' \(((?![^)]*(?:-packages|[lL]ib/))[^)]*/\1\.py)\)", raised.said)
     if own and frames and not frames[-1].is_own:
         return hidden_by(own[1], own[2])
-    if lack and lack.kind == "module" and "." not in lack.module and "foreign_launcher" in facts:
+    has_two_pythons = "foreign_launcher" in facts and facts.keys() & {"conda", "activated"}
+    if lack and lack.kind == "module" and "." not in lack.module and has_two_pythons:
+        launcher = facts["foreign_launcher"]
         summary = (
-            f"The workers ran in {facts['foreign_launcher']}, which is not the environment's Python and "
-            f"lacks {lack.module}."
+            f"The workers ran in {launcher}, which is not the environment's Python and lacks {lack.module}."
         )
         fix = _by_hand(
             "Start the workers with the environment's own Python.",
             Instruction("python", "-m torch.distributed.run ...", "in place of torchrun"),
             Instruction(
-                "linux", "which torchrun", "must lie in the environment; if not, put its bin first on PATH"
+                "linux", "which torchrun", "if it is outside the environment, put its bin first on PATH"
             ),
         )
-        return (
-            Finding("error", summary, subject=lack.module, fixes=[fix])
-            if facts.keys() & {"conda", "activated"}
-            else None
-        )
+        return Finding("error", summary, subject=lack.module, fixes=[fix])
     return None
 
 
@@ -150,9 +139,8 @@ def judge_answers(inquiry: Inquiry) -> tuple[Finding, Blame | None] | None:
     if (
         answers.own_root
         and answers.installed
-        and not answers.own
         and top != lack.module
-        and not answers.is_there
+        and not (answers.own or answers.is_there)
     ):
         folder = f"{answers.own_root}/{top}"
         summary = f"The installed {inquiry.provider or top} is imported instead of the program's own folder {folder}."
@@ -165,36 +153,25 @@ def judge_answers(inquiry: Inquiry) -> tuple[Finding, Blame | None] | None:
         fix = _by_hand("Start the program with the Python that has the package.", start)
         blame = inquiry.blame or Blame(lack, "", "", ())
         return Finding("error", summary, subject=top, fixes=[fix], may_be_intended=True), blame
-    wanted = distribution_of(lack.module)
-    if wanted and wanted != inquiry.provider == top.lower() and not answers.is_there:
-        summary = (
-            f"The package {inquiry.provider} is installed, but the module {top} that is meant comes from "
-            f"{wanted}."
-        )
-        values = fix_values.install(
-            f"{wanted} in place of {inquiry.provider}", [wanted], remove=[inquiry.provider]
-        )
-        finding = Finding("error", summary, subject=top, values=values, may_be_intended=True)
+    wanted, other = distribution_of(lack.module), inquiry.provider
+    if wanted and wanted != other == top.lower() and not answers.is_there:
+        summary = f"The package {other} is installed, but the module {top} that is meant comes from {wanted}."
+        values = fix_values.install(f"{wanted} in place of {other}", [wanted], remove=[other])
         fix = _by_hand(
-            f"Replace {inquiry.provider} with {wanted}.",
-            pip("uninstall", "-y", inquiry.provider),
-            pip("install", wanted),
+            f"Replace {other} with {wanted}.", pip("uninstall", "-y", other), pip("install", wanted)
         )
-        return replace(finding, fixes=[fix]), Blame(lack, "", inquiry.provider, ())
+        finding = Finding("error", summary, subject=top, values=values, may_be_intended=True, fixes=[fix])
+        return finding, Blame(lack, "", other, ())
     return None
 
 
 def hidden_by(module: str, file: str) -> Finding:
     own = file.removesuffix("/__init__.py")
-    fix = _by_hand(
+    summary = f"{own} has the name of the module {module}, and is imported instead of it."
+    advice = (
         f"Rename {own}, so that it does not have the name {module}. Or start the program from another folder."
     )
-    return Finding(
-        "error",
-        f"{own} has the name of the module {module}, and is imported instead of it.",
-        subject=module,
-        fixes=[fix],
-    )
+    return Finding("error", summary, subject=module, fixes=[_by_hand(advice)])
 
 
 CAUSE = Cause(

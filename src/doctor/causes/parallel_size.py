@@ -25,13 +25,15 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
     values = {"model_flags": command_line(flags)} if flags else {}
     if attention and not fit.divides(size):
         usable = listed(str(each) for each in range(1, 17) if fit.divides(each))
-        evidence = [f"it has {attention.heads} heads and {attention.kv_heads} KV heads", f"{usable} would do"]
+        evidence = [
+            f"it has {attention.heads} heads and {attention.kv_heads} KV heads",
+            f"these sizes work: {usable}",
+        ]
         summary = f"The heads of {fit.checkpoint.name} cannot be shared evenly among {size} GPUs."
         yield Finding("error", summary, evidence, "model", values=values)
     elif 0 < len(fit.cards) < (fit.asked_gpus or 1) and not fit.serving.has_other_nodes:
-        summary = (
-            f"The command asks for {fit.asked_gpus} GPUs, and can use {counted(len(fit.cards), 'GPU')} here."
-        )
+        usable = counted(len(fit.cards), "GPU")
+        summary = f"The command asks for {fit.asked_gpus} GPUs, and can use {usable} here."
         yield Finding("error", summary, [], "model", values=values)
 
 

@@ -24,7 +24,7 @@ from doctor.model.snapshot.environment import Environment, Library, Package
 from doctor.stack import attention
 from doctor.stack.context import CheckContext, JudgedGpu, described, names
 from doctor.stack.drivers import driver_for
-from doctor.stack.triton import ptxas_fix
+from doctor.stack.triton import used_ptxas
 from doctor.stack.use import Use
 
 
@@ -55,39 +55,30 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
             library, essential, what = by_default[0], True, f"the default attention of {package.name}"
             values = attention.other_attention(environment)
         toolkit = cuda.toolkit_of_ptx(library.ptx or "")
+        summary = f"For {described(gpus)}, {what} has only PTX that the driver cannot compile."
+        evidence = [
+            f"{library.path} holds PTX {library.ptx}, from CUDA {toolkit}",
+            f"the driver compiles PTX up to CUDA {offered}",
+        ]
+        values |= driver_for(context, toolkit, cuda.toolkit_driver(toolkit))
         yield Finding(
-            "error" if essential else "warning",
-            f"For {described(gpus)}, {what} has only PTX that the driver cannot compile.",
-            [
-                f"{library.path} holds PTX {library.ptx}, from CUDA {toolkit}",
-                f"the driver compiles PTX up to CUDA {offered}",
-            ],
-            package.name,
-            names(gpus),
-            values | driver_for(context, toolkit, cuda.toolkit_driver(toolkit)),
+            "error" if essential else "warning", summary, evidence, package.name, names(gpus), values
         )
 
 
 def _from_tritons_ptxas(context: CheckContext, environment: Environment, offered: str) -> Iterator[Finding]:
-    triton, torch, major = environment.triton, environment.torch, cuda.numbers(offered)[0]
-    if triton is None or (torch and not (torch.cuda and cuda.numbers(torch.cuda)[0] <= major)):
+    major = cuda.numbers(offered)[0]
+    if environment.torch and not 0 < cuda.numbers(environment.torch_cuda)[0] <= major:
         return
-    for ptxas in triton.assemblers:
-        served = [gpu for gpu in context.gpus_to_suit if triton.ptxas_for(gpu.capability) is ptxas]
-        gpus = [gpu for gpu in context.gpus if gpu in served and gpu.capability >= cuda.OLDEST_GPU_OF_CUDA_13]
-        if gpus and ptxas.release and cuda.numbers(ptxas.release)[0] > major:
-            yield Finding(
-                "error",
-                f"Triton's ptxas {ptxas.release} makes code for {described(gpus)} that this driver cannot load.",
-                [
-                    f"{ptxas.path} is release {ptxas.release}",
-                    f"the driver loads code from CUDA {major}.x at most",
-                ],
-                triton.package,
-                names(gpus),
-                ptxas_fix(triton, ptxas, [gpu.capability for gpu in served], offered)
-                | driver_for(context, ptxas.release, cuda.runtime_driver(ptxas.release)),
+    for used in used_ptxas(context, environment):
+        gpus = [gpu for gpu in used.gpus if gpu.capability >= cuda.OLDEST_GPU_OF_CUDA_13]
+        if gpus and (release := used.ptxas.release) and cuda.numbers(release)[0] > major:
+            summary = (
+                f"Triton's ptxas {release} makes code for {described(gpus)} that this driver cannot load."
             )
+            evidence = [used.origin, f"the driver loads code from CUDA {major}.x at most"]
+            values = used.fix | driver_for(context, release, cuda.runtime_driver(release))
+            yield Finding("error", summary, evidence, used.triton.package, names(gpus), values)
 
 
 def _ptx_only(package: Package, gpu: JudgedGpu) -> list[Library]:

@@ -18,51 +18,33 @@ from doctor.model.findings import Finding, Observation, Unknown
 from doctor.model.snapshot.environment import Environment
 from doctor.stack import fix_values
 from doctor.stack.context import CheckContext, described, names
-from doctor.stack.triton import assembles_for, ptxas_fix, triton_target
+from doctor.stack.triton import assembles_for, triton_target, used_ptxas
 
 
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
-    triton = environment.triton
-    if triton is None or (environment.torch and (environment.torch.hip or environment.torch.xpu)):
-        return
-    for ptxas in triton.assemblers:
-        gpus = [gpu for gpu in context.gpus if triton.ptxas_for(gpu.capability) is ptxas]
-        if any(assembles_for(ptxas, gpu.capability) is None for gpu in gpus):
-            why = ptxas.error or f"ptxas {ptxas.release} cannot be run here, and the GPU is in no table."
+    for used in used_ptxas(context, environment):
+        triton, ptxas, gpus, values = used
+        answers = {gpu: assembles_for(ptxas, gpu.capability) for gpu in gpus}
+        if None in answers.values():
+            why = ptxas.error or f"ptxas {ptxas.release} cannot run here, and doctor does not know this GPU."
             yield Unknown("Whether Triton's ptxas knows the GPU", why, triton.package)
         # A ptxas that has dropped an old GPU is too new, which is `toolkit-mismatch`.
         failing = [
-            gpu
-            for gpu in gpus
-            if assembles_for(ptxas, gpu.capability) is False and gpu.capability >= cuda.OLDEST_GPU_OF_CUDA_13
+            gpu for gpu in gpus if answers[gpu] is False and gpu.capability >= cuda.OLDEST_GPU_OF_CUDA_13
         ]
         if not failing:
             continue
-        where = (ptxas.path or "").rpartition("-packages/")[2]
-        evidence = [
-            f"{where} is release {ptxas.release}"
-            + (f" (set by {ptxas.variable})" if ptxas.from_variable else "")
-        ]
+        evidence = [used.origin]
         for gpu in failing:
             if first := cuda.first_toolkit(gpu.capability):
                 evidence.append(f"{gpu.target} needs {first}")
             if ptxas.targets:
                 evidence.append(f"it does not list {triton_target(gpu.capability)} among its targets")
-        served = [g.capability for g in context.gpus_to_suit if triton.ptxas_for(g.capability) is ptxas]
-        values = ptxas_fix(triton, ptxas, served, context.driver_cuda(environment))
-        if not values and triton.newest_ptxas:
-            evidence.append(
-                f"this Triton takes no ptxas newer than {triton.newest_ptxas}, so it must be replaced"
-            )
+        if not values and (newest := triton.newest_ptxas):
+            evidence.append(f"this Triton takes no ptxas newer than {newest}, so Triton must be replaced")
             values = fix_values.newer_triton(context, environment)
-        yield Finding(
-            "error",
-            f"Triton's ptxas {ptxas.release} cannot assemble for {described(failing)}.",
-            evidence,
-            subject=triton.package,
-            gpus=names(failing),
-            values=values,
-        )
+        summary = f"Triton's ptxas {ptxas.release} cannot assemble for {described(failing)}."
+        yield Finding("error", summary, evidence, triton.package, names(failing), values)
 
 
 CAUSE = Cause(__doc__, check_environment=check_environment)

@@ -19,14 +19,12 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
         return
     check, fact = fit.serving.check, f"Whether {fit.serving.engine} accepts the arguments"
     if check is None:
-        yield Unknown(
-            fact, "It was not asked. That takes a GPU's name and the installed server.", needed=False
-        )
+        why = "The server was not asked. Asking needs the GPU's name and the installed server."
+        yield Unknown(fact, why, needed=False)
     elif check.refusal:
         first, _, rest = check.refusal.partition(". ")
-        yield Finding(
-            "error", f"{check.server} refuses the command: {first}.", [rest] if rest else [], "model"
-        )
+        summary = f"{check.server} refuses the command: {first}."
+        yield Finding("error", summary, [rest] if rest else [], "model")
     elif check.obstacle:
         yield Unknown(fact, f"{check.server} could not check them: {check.obstacle}.", "model")
 

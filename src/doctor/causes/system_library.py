@@ -17,6 +17,7 @@ from doctor.knowledge.cuda import numbers
 from doctor.knowledge.libraries import install_commands
 from doctor.model.findings import Finding, Observation, RuledOut, Unknown
 from doctor.model.snapshot.environment import Environment
+from doctor.model.snapshot.linking import LinkProblem
 from doctor.model.text import listed
 from doctor.stack import fix_values, link_faults
 from doctor.stack.context import CheckContext
@@ -25,39 +26,37 @@ from doctor.stack.link_faults import Fault, lacking, short
 
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
     for fault in link_faults.faults(environment, "system-library"):
-        missing = [problem.name for problem in fault.problems if problem.kind != "version"]
-        found = (
-            _missing(context, environment, fault, missing)
-            if missing
-            else _too_old(context, environment, fault)
-        )
+        if not (missing := [problem for problem in fault.problems if problem.kind != "version"]):
+            yield _too_old(context, environment, fault)
+            continue
+        found = _missing(context, environment, fault, missing)
         # A dependency with a library for each release of FFmpeg, say, is installed in case there is one.
-        if missing and found.severity == "warning" and fault.load.alternatives > 1:
+        if found.severity == "warning" and fault.load.alternatives > 1:
             why = f"No package needs it in order to start. To use it: {found.values['library_commands'][0]}"
-            yield RuledOut(f"{fault.package} cannot load without {missing[0]}", why, fault.package.name)
+            yield RuledOut(f"{fault.package} cannot load without {missing[0].name}", why, fault.package.name)
         else:
             yield found
-    if environment.linking:
-        for load in environment.linking.loads:
-            for problem in load.problems:
-                if problem.kind == "unreadable":
-                    yield Unknown(f"Whether {problem.found} loads", f"{lacking(problem)}.", load.package)
+    for load in environment.loads:
+        for problem in load.problems:
+            if problem.kind == "unreadable":
+                yield Unknown(f"Whether {problem.found} loads", f"{lacking(problem)}.", load.package)
 
 
-def _missing(context: CheckContext, environment: Environment, fault: Fault, libraries: list[str]) -> Finding:
-    package = fault.package
+def _missing(
+    context: CheckContext, environment: Environment, fault: Fault, missing: list[LinkProblem]
+) -> Finding:
+    package, libraries = fault.package, [problem.name for problem in missing]
     commands = install_commands(libraries, context.machine.platform.families)
     if package.name.startswith("opencv"):
-        commands.append(f"Or, where no window is opened, put {package.name}-headless in its place.")
+        commands.append(f"If the program opens no window, you can install {package.name}-headless instead.")
+    evidence = []
+    for problem in missing:
+        unusable = f"; {problem.found}: {lacking(problem)}" if problem.found else ""
+        evidence.append(f"{short(problem.needed_by)} needs {problem.name}{unusable}")
     return Finding(
         link_faults.severity(environment, fault.load),
         f"{package} needs {listed(libraries)}, which this system lacks.",
-        [
-            f"{short(p.needed_by)} needs {p.name}" + (f"; {p.found}: {lacking(p)}" if p.found else "")
-            for p in fault.problems
-            if p.kind != "version"
-        ]
-        + link_faults.alternatives(fault.load),
+        evidence + link_faults.alternatives(fault.load),
         subject=package.name,
         values={"system_library": listed(libraries), "library_commands": commands},
     )
@@ -73,9 +72,8 @@ def _too_old(context: CheckContext, environment: Environment, fault: Fault) -> F
         if package.name == "torch":
             values |= fix_values.another_torch(context, environment)
         else:
-            values |= fix_values.install(
-                f"a build of {package.name} for this system", reinstall=[package.name]
-            )
+            wanted = f"a build of {package.name} for this system"
+            values |= fix_values.install(wanted, reinstall=[package.name])
     elif "/conda" in (problem.found or "") or environment.kind == "conda":
         commands = ["conda install -c conda-forge libstdcxx-ng libgcc-ng"]
     else:

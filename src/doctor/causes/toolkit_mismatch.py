@@ -18,11 +18,11 @@ from collections.abc import Iterator
 from doctor.causes import Cause
 from doctor.knowledge import cuda
 from doctor.knowledge.cuda import numbers
-from doctor.model.findings import Finding, Observation, RuledOut
+from doctor.model.findings import Finding, Observation, RuledOut, Severity
 from doctor.model.snapshot.environment import Environment
 from doctor.stack import toolkits
 from doctor.stack.context import CheckContext, described, names
-from doctor.stack.triton import assembles_for, ptxas_fix
+from doctor.stack.triton import assembles_for, used_ptxas
 
 _OLDEST_GPU_OF_TRITON = 70
 
@@ -30,75 +30,43 @@ _OLDEST_GPU_OF_TRITON = 70
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
     yield from _tritons_ptxas(context, environment)
     toolkit = toolkits.in_use(environment)
-    built_for = environment.torch.cuda if environment.torch else None
-    if (
-        not (toolkit and toolkit.release and built_for)
-        or numbers(toolkit.release)[0] == numbers(built_for)[0]
-    ):
+    release, built_for = toolkit and toolkit.release, environment.torch_cuda
+    if not (toolkit and release and built_for) or numbers(release)[0] == numbers(built_for)[0]:
         return
-    difference = f"nvcc is CUDA {toolkit.release}, and torch was built with CUDA {built_for}"
+    difference = f"nvcc is CUDA {release}, and torch was built with CUDA {built_for}"
     builders = [builder for builder in toolkits.builders(context, environment) if not builder.prebuilt]
     if not builders:
         yield RuledOut(difference, "That matters only when an extension is built from source.", "torch")
     driver = context.driver_cuda(environment)
-    outruns_driver = driver is not None and numbers(driver)[0] < numbers(toolkit.release)[0]
+    outruns_driver = driver is not None and numbers(driver)[0] < numbers(release)[0]
     for builder in builders:
-        if toolkits.too_old_for(environment, toolkit.release, builder.gpus):
+        if toolkits.too_old_for(environment, release, builder.gpus):
             continue
         evidence = [toolkits.origin(environment, toolkit)]
         if outruns_driver:
             evidence.append(
-                f"what it builds needs driver {cuda.runtime_driver(toolkit.release) or 'newer than this'}"
+                f"what it builds needs driver {cuda.runtime_driver(release) or 'newer than this'}"
             )
-        dropped = [
-            gpu for gpu in builder.gpus if cuda.toolkit_knows(toolkit.release, gpu.capability) is False
-        ]
+        dropped = [gpu for gpu in builder.gpus if cuda.toolkit_knows(release, gpu.capability) is False]
         evidence += [f"it no longer compiles for {gpu.target}" for gpu in dropped]
-        yield Finding(
-            "error" if builder.needed and outruns_driver else "warning",
-            f"{builder.title}'s {difference}.",
-            evidence,
-            subject=builder.package,
-            gpus=names(dropped),
-            values=toolkits.toolkit_fix(context, environment),
-        )
+        severity: Severity = "error" if builder.needed and outruns_driver else "warning"
+        summary, values = f"{builder.title}'s {difference}.", toolkits.toolkit_fix(context, environment)
+        yield Finding(severity, summary, evidence, builder.package, names(dropped), values)
 
 
 def _tritons_ptxas(context: CheckContext, environment: Environment) -> Iterator[Finding]:
-    triton = environment.triton
-    if triton is None or (environment.torch and (environment.torch.hip or environment.torch.xpu)):
-        return
-    for ptxas in triton.assemblers:
-        served = [g for g in context.gpus_to_suit if triton.ptxas_for(g.capability) is ptxas]
-        gpus = [gpu for gpu in context.gpus if gpu in served and gpu.capability >= _OLDEST_GPU_OF_TRITON]
-        if not (gpus and ptxas.release):
-            continue
-        evidence = [
-            f"{ptxas.path} is release {ptxas.release}"
-            + (f" (set by {ptxas.variable})" if ptxas.from_variable else "")
-        ]
-        if (
-            ptxas.from_variable
-            and triton.newest_ptxas
-            and numbers(ptxas.release) > numbers(triton.newest_ptxas)
-        ):
+    for used in used_ptxas(context, environment):
+        ptxas, newest, evidence = used.ptxas, used.triton.newest_ptxas, [used.origin]
+        gpus = [gpu for gpu in used.gpus if gpu.capability >= _OLDEST_GPU_OF_TRITON]
+        if ptxas.from_variable and newest and numbers(ptxas.release or "") > numbers(newest):
             summary = f"Triton does not accept the ptxas {ptxas.release} that {ptxas.variable} names."
-            evidence.append(f"this Triton takes none newer than {triton.newest_ptxas}, whatever the GPU")
+            evidence.append(f"this Triton takes no ptxas newer than {newest}, on any GPU")
         else:
             old = (gpu for gpu in gpus if gpu.capability < cuda.OLDEST_GPU_OF_CUDA_13)
             gpus = [gpu for gpu in old if assembles_for(ptxas, gpu.capability) is False]
             summary = f"Triton's ptxas {ptxas.release} no longer assembles for {described(gpus)}."
-        if gpus:
-            yield Finding(
-                "error",
-                summary,
-                evidence,
-                subject=triton.package,
-                gpus=names(gpus),
-                values=ptxas_fix(
-                    triton, ptxas, [gpu.capability for gpu in served], context.driver_cuda(environment)
-                ),
-            )
+        if gpus and ptxas.release:
+            yield Finding("error", summary, evidence, used.triton.package, names(gpus), used.fix)
 
 
 CAUSE = Cause(__doc__, check_environment=check_environment)

@@ -17,11 +17,13 @@ from typing import Any
 
 from doctor.causes import Cause
 from doctor.knowledge.libraries import wheel_for
-from doctor.model.findings import Finding, Observation, RuledOut
+from doctor.model.findings import Finding, Observation, RuledOut, Severity
 from doctor.model.snapshot.environment import Environment, Toolkit
 from doctor.stack import link_faults, toolkits
 from doctor.stack.context import CheckContext
 from doctor.stack.use import Use
+
+_NO_TOOLKIT = "There is no complete CUDA toolkit"
 
 
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
@@ -29,62 +31,47 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
     yield from _without_cuda_path(context, environment)
     toolkit = toolkits.in_use(environment)
     lack = _lack(environment, toolkit)
-    if toolkit is None and environment.applications.sglang_needs_toolkit and context.gpus:
-        yield Finding(
-            "error",
-            "SGLang's kernels cannot be imported without a CUDA toolkit.",
-            [lack, "this sgl_kernel raises an error when it finds no toolkit's lib folder"],
-            subject="sgl-kernel" if environment.package("sgl-kernel") else "sglang-kernel",
-            values=toolkits.toolkit_fix(context, environment),
-        )
-    if not lack:
+    builders = list(toolkits.builders(context, environment))
+    stops_sglang = toolkit is None and environment.applications.sglang_needs_toolkit and context.gpus
+    if not (lack and (builders or stops_sglang)):
         return
-    for builder in toolkits.builders(context, environment):
-        if builder.package == "deepspeed" and _stops_deepspeed(environment, toolkit):
-            yield Finding(
-                Use(environment).severity("deepspeed"),
-                "DeepSpeed cannot be imported on a GPU machine without a CUDA toolkit.",
-                [lack, "this release asks nvcc for its version when it is imported"],
-                subject="deepspeed",
-                values=toolkits.toolkit_fix(context, environment),
-            )
+    values = toolkits.toolkit_fix(context, environment)
+    if stops_sglang:
+        summary = "SGLang's kernels cannot be imported without a CUDA toolkit."
+        why = "this sgl_kernel raises an error when it finds no toolkit's lib folder"
+        package = "sgl-kernel" if environment.package("sgl-kernel") else "sglang-kernel"
+        yield Finding("error", summary, [lack, why], package, values=values)
+    has_nvcc = toolkit and toolkit.nvcc
+    for builder in builders:
+        package = builder.package
+        if package == "deepspeed" and environment.applications.deepspeed_needs_toolkit and not has_nvcc:
+            summary = "DeepSpeed cannot be imported on a GPU machine without a CUDA toolkit."
+            why = "this release asks nvcc for its version when it is imported"
+            yield Finding(Use(environment).severity(package), summary, [lack, why], package, values=values)
         elif builder.prebuilt:
-            yield RuledOut(
-                "There is no complete CUDA toolkit",
-                f"{builder.title}'s kernels are prebuilt.",
-                builder.package,
-            )
+            yield RuledOut(_NO_TOOLKIT, f"{builder.title}'s kernels are prebuilt.", package)
         elif builder.title == "FlashInfer" and not builder.needed and not environment.package("sglang"):
-            yield RuledOut(
-                "There is no complete CUDA toolkit", "FlashInfer is not used by default.", builder.package
-            )
+            yield RuledOut(_NO_TOOLKIT, "FlashInfer is not used by default.", package)
         else:
             # An application may never come to it, and a toolkit in parts may be whole through other paths.
-            certain = builder.chosen and not (toolkit and toolkit.nvcc)
-            yield Finding(
-                "error" if certain else "warning",
-                f"{builder.title} compiles kernels on first use, and finds no complete CUDA toolkit.",
-                [lack, *filter(None, [builder.needed])],
-                subject=builder.package,
-                values=toolkits.toolkit_fix(context, environment),
-            )
+            severity: Severity = "error" if builder.chosen and not has_nvcc else "warning"
+            summary = f"{builder.title} compiles kernels on first use, and finds no complete CUDA toolkit."
+            yield Finding(severity, summary, [lack, *filter(None, [builder.needed])], package, values=values)
 
 
 def _libcuda_for_triton(context: CheckContext, environment: Environment) -> Iterator[Finding]:
     triton = environment.triton
     if triton and triton.unlinkable_libcuda and context.judges_hardware and context.gpus:
-        is_served = environment.package("vllm") or environment.package("sglang")
         yield Finding(
-            "error" if is_served else "warning",
+            "error" if environment.server else "warning",
             "Triton links a C module with -lcuda on first use, and the linker finds no libcuda.so.",
-            [f"{triton.unlinkable_libcuda} has no libcuda.so beside it", "Triton 3.6 and later do without"],
+            [
+                f"{triton.unlinkable_libcuda} has no libcuda.so beside it",
+                "Triton 3.6 and later do not need it",
+            ],
             triton.package,
             values={"numbered_libcuda": triton.unlinkable_libcuda, "triton_package": triton.package},
         )
-
-
-def _stops_deepspeed(environment: Environment, toolkit: Toolkit | None) -> bool:
-    return environment.applications.deepspeed_needs_toolkit and not (toolkit and toolkit.nvcc)
 
 
 def _lack(environment: Environment, toolkit: Toolkit | None) -> str:
@@ -101,9 +88,9 @@ def _without_cuda_path(context: CheckContext, environment: Environment) -> Itera
     """lmdeploy only wants a folder to search; torch has loaded the DLLs by then."""
     named = environment.variables.get("CUDA_PATH")
     is_there = any("CUDA_PATH" in each.found_by and each.has_programs for each in environment.toolkits)
-    if not (environment.linking and context.has_gpu and not is_there):
+    if is_there or not context.has_gpu:
         return
-    for load in environment.linking.loads:
+    for load in environment.loads:
         if not load.needs_cuda_path:
             continue
         values: dict[str, Any] = {}

@@ -36,8 +36,8 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
             why = f"{toolkit.nvcc} does not say which release it is."
             yield Unknown(f"Whether {builder.title} can compile", why, builder.package, bool(builder.needed))
             continue
-        elif builder.prebuilt and environment.torch and environment.torch.cuda:
-            release, evidence = environment.torch.cuda, ["with no nvcc, it goes by torch's CUDA version"]
+        elif builder.prebuilt and environment.torch_cuda:
+            release, evidence = environment.torch_cuda, ["there is no nvcc, so torch's CUDA version counts"]
         else:
             continue
         failing = toolkits.too_old_for(environment, release, builder.gpus)

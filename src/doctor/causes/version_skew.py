@@ -24,10 +24,10 @@ from doctor.advice.shell import by_hand, pip, say
 from doctor.causes import Cause
 from doctor.knowledge import skews
 from doctor.knowledge.modules import distribution_of
-from doctor.logscan.tracebacks import Raised
 from doctor.model.checks import Check
 from doctor.model.findings import Finding, Observation, Offer, Unknown
 from doctor.model.instructions import Instruction
+from doctor.model.raised import Raised
 from doctor.model.snapshot.environment import Environment
 from doctor.model.text import listed
 from doctor.model.workload import Workload
@@ -48,9 +48,8 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
         yield from _for_the_model(context.assumed.workload, environment)
     for row in skews.breaks():
         for name, versions in (row.stops or {}).items():
-            if _is_among(environment, name, versions) and _is_among(
-                environment, row.provider, f">={row.gone_in}"
-            ):
+            is_gone = _is_among(environment, row.provider, f">={row.gone_in}")
+            if is_gone and _is_among(environment, name, versions):
                 caller, provider = (with_version(each, environment) for each in (name, row.provider))
                 check = Check("load", 600, "loading", name)
                 yield Finding(
@@ -58,7 +57,9 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
                     f"{caller} uses {row.name}, which {provider} lacks, and so can load no model.",
                     [f"{row.provider} {row.gone_in} removed it ({row.source})"],
                     subject=row.provider,
-                    values=pair_values(name, row.provider, row.name, f"{row.provider}<{row.gone_in}", check),
+                    values=pair_values(
+                        name, row.provider, row.name, [f"{row.provider}<{row.gone_in}"], check
+                    ),
                 )
 
 
@@ -71,22 +72,22 @@ def _for_the_model(workload: Workload, environment: Environment) -> Iterator[Obs
         readers = ["transformers"]
     known = {name: names.split() for name, names in environment.architectures.items()}
     in_transformers = checkpoint.model_type in known.get("transformers", ()) or checkpoint.has_own_code
-    for name in () if checkpoint.is_gguf else readers:
+    if checkpoint.is_gguf:
+        return
+    for name in readers:
         kind = checkpoint.model_type if name == "transformers" else checkpoint.architecture
         if name not in known or not kind:
             yield Unknown(f"Whether {name} knows the model", "The architectures could not be read.", name)
         elif not (in_transformers if name == "transformers" else kind in known[name]):
             # Both servers can run transformers' own code for a model.
             fallback = ["it may run on the slower Transformers backend"] if in_transformers else []
+            upgrade = pip_command(environment, "install", "--upgrade", name)
             yield Finding(
                 "warning" if fallback or "transformers" not in known else "error",
                 f"{with_version(name, environment)} does not know {kind}, the architecture of {checkpoint.name}.",
                 fallback,
                 name,
-                values={
-                    "model_reader": name,
-                    "upgrade_command": pip_command(environment, "install", "--upgrade", name),
-                },
+                values={"model_reader": name, "upgrade_command": upgrade},
             )
 
 
@@ -102,7 +103,7 @@ def judge_failure(blame: Blame, environment: Environment | None) -> Finding | No
     caller = with_version(blame.caller, environment) or "The program"
     provider = with_version(blame.provider, environment) or "the installed version of another package"
     if lack.kind == "unnamed":
-        summary = f"{caller} fails in {provider}, and the two are of very different dates."
+        summary = f"{caller} fails in {provider}, and the two were released at very different times."
     elif lack.kind == "import":
         summary = f"{caller} cannot be imported with {provider}."
     elif lack.kind == "argument":
@@ -123,15 +124,11 @@ def judge_traceback(chain: list[Raised], lack: Lack | None, facts: Mapping[str, 
         python = f"Python {facts['python']}" if "python" in facts else "This Python"
         port = distribution_of(top) if lack and lack.kind == "module" else None
         fixes = [_fix(f"Install {port}, which brings {top} back.", pip("install", port))] if port else []
-        return Finding(
-            "error",
-            f"{python} is too {side} for {raiser or 'the program'}.",
-            subject=raiser,
-            fixes=[*fixes, another_python(side, distribution_of(raiser) or raiser)],
-        )
-    asked_for = re.search(
-        r"No package metadata was found for ([\w-]+)", " ".join(each.said for each in chain)
-    )
+        fixes.append(another_python(side, distribution_of(raiser) or raiser))
+        summary = f"{python} is too {side} for {raiser or 'the program'}."
+        return Finding("error", summary, subject=raiser, fixes=fixes)
+    messages = " ".join(each.said for each in chain)
+    asked_for = re.search(r"No package metadata was found for ([\w-]+)", messages)
     renamed = asked_for and distribution_of(asked_for[1])
     if asked_for and raiser and renamed and renamed != canonicalize_name(asked_for[1]):
         summary = f"{raiser} looks for a package named {asked_for[1]}, which is now named {renamed}."
@@ -155,43 +152,32 @@ def judge_answers(inquiry: Inquiry) -> tuple[Finding, Blame | None] | None:
     # A package does not lack a name of its own, unless a process holds parts of two releases.
     is_mixed = lack.kind in ("module", "name") and inquiry.raiser == inquiry.provider != ""
     if answers.is_there and (name := answers.replaced or (inquiry.provider if is_mixed else "")):
-        summary = (
-            f"{with_version(name, environment)} was installed while the program ran, and a new process "
-            f"finds {lack.what}."
-        )
+        package = with_version(name, environment)
+        summary = f"{package} was installed while the program ran, and a new process finds {lack.what}."
         return Finding("error", summary, subject=name, fixes=[RESTART]), None
-    if not (
-        side := python_side(
-            lack.raised, lack.module, answers.is_standard and not answers.is_there, environment.python_version
-        )
-    ):
+    lacks_standard = answers.is_standard and not answers.is_there
+    side = python_side(lack.raised, lack.module, lacks_standard, environment.python_version)
+    if not side or (answers.meant and side == "other" and not inquiry.raiser):
         return None
     # A port of a removed module cures more simply than another Python.
-    if (inquiry.is_absent and distribution_of(lack.module)) or (
-        answers.meant and side == "other" and not inquiry.raiser
-    ):
+    if inquiry.is_absent and distribution_of(lack.module):
         return None
     user = with_version(inquiry.raiser, environment) or "the program"
     python = f"Python {environment.python_version}"
-    summary = (
-        f"{python} is too {side} for {user}."
-        if side != "other"
-        else f"{user} uses {lack.what}, which {python} lacks."
-    )
+    summary = f"{python} is too {side} for {user}."
+    if side == "other":
+        summary = f"{user} uses {lack.what}, which {python} lacks."
     finding = Finding("error", summary, subject=inquiry.raiser, fixes=[another_python(side, inquiry.raiser)])
     return finding, Blame(lack, "", inquiry.raiser, (), is_about_python=True) if inquiry.raiser else None
 
 
 def another_python(side: Side, package: str) -> Offer:
-    version, which = {"old": ("3.12", "a newer"), "new": ("3.10", "an older"), "other": ("3.10", "another")}[
-        side
-    ]
+    which = {"old": "a newer", "new": "an older", "other": "another"}[side]
+    version = "3.12" if side == "old" else "3.10"
     lines = [Instruction("run", f"uv venv --python {version}", f"or: conda create -n NAME python={version}")]
     if package:
         lines.append(say(f"Or install {'an older' if side == 'old' else 'the newest'} release of {package}."))
-    summary = (
-        f"Use {which} Python, in a new environment. Take the version that the program names, if it names one."
-    )
+    summary = f"Use {which} Python, in a new environment. If the program names a version, use that one."
     return _fix(summary, *lines)
 
 
@@ -216,26 +202,14 @@ def _towards_each_other(blame: Blame) -> Iterator[Instruction]:
         )
         return
     if blame.caller in APPLICATIONS.values():
-        yield pip(
-            "install",
-            "-r",
-            "requirements.txt",
-            note=f"of {blame.caller}, after updating it and its extensions",
-        )
+        note = f"of {blame.caller}, after updating it and its extensions"
+        yield pip("install", "-r", "requirements.txt", note=note)
     if provider and provider != "torch":
-        yield pip(
-            "install",
-            "--upgrade",
-            provider,
-            note=f"if it is older than {blame.caller or 'the program'} needs",
-        )
+        note = f"if it is older than {blame.caller or 'the program'} needs"
+        yield pip("install", "--upgrade", provider, note=note)
     if caller and caller != "torch":
-        yield pip(
-            "install",
-            "--upgrade",
-            caller,
-            note=f"if it is older than {blame.provider or 'the other package'}",
-        )
+        note = f"if it is older than {blame.provider or 'the other package'}"
+        yield pip("install", "--upgrade", caller, note=note)
     if blame.provider and not provider:
         yield say(f"Upgrade the package that holds {blame.provider}, and the one that uses it.")
     if provider == "torch":
@@ -243,7 +217,7 @@ def _towards_each_other(blame: Blame) -> Iterator[Instruction]:
         yield say(f"Or upgrade torch and torchvision, from the index for your GPU{older}.")
     elif provider:
         yield say(
-            f"If it is the newest, go back to the {provider} that the program names, or to one of its date."
+            f"If {provider} is the newest already, install the version that the program was written for."
         )
 
 

@@ -26,10 +26,6 @@ from doctor.stack.link_faults import lacking
 _DOCKERS = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
-def check_container(context: CheckContext, container: Container) -> Iterator[Observation]:
-    yield from _platform(context, container)
-
-
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
     foreign = environment.linking.foreign if environment.linking else {}
     vital = [name for name in foreign if name in known_packages() or name.startswith(("nvidia-", "numpy"))]
@@ -55,22 +51,17 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
         )
 
 
-def _platform(context: CheckContext, container: Container) -> Iterator[Observation]:
+def check_container(context: CheckContext, container: Container) -> Iterator[Observation]:
     built_for, here = container.image_machine, container.engine.machine
     wanted = {cpu_beside(name) for name in context.assumed.gpus}
     if built_for and here and built_for != here and built_for not in wanted:
-        yield Finding(
-            "error",
-            f"The image is built for {built_for}, and this host is {here}.",
-            [
-                f"{container.image} is a {built_for} image",
-                "the driver's libraries do not load under emulation",
-            ],
-            values={
-                "host_machine": here,
-                "image_platform": _DOCKERS.get(here, here),
-            },
-        )
+        summary = f"The image is built for {built_for}, and this host is {here}."
+        evidence = [
+            f"{container.image} is a {built_for} image",
+            "the driver's libraries do not load under emulation",
+        ]
+        values = {"host_machine": here, "image_platform": _DOCKERS.get(here, here)}
+        yield Finding("error", summary, evidence, values=values)
     elif built_for and (others := [n for n in context.assumed.gpus if cpu_beside(n) != built_for]):
         # Images of one name are often built for both, so the other may be sound.
         gpus, cpu = [model_named(name).name for name in others], cpu_beside(others[0])

@@ -30,17 +30,13 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
     has_amd_gpu = context.judges_hardware and context.machine.platform.amd_compute
     if (torch.hip or torch.xpu) and context.has_gpu:
         maker, key = ("AMD's ROCm", "hip") if torch.hip else ("Intel's XPU", "xpu")
+        summary = f"torch {torch.version} is built for {maker}, and cannot use an NVIDIA GPU."
+        evidence = [f"torch/version.py has {key} = {torch.hip or torch.xpu!r}"]
+        values = fix_values.another_torch(context, environment)
+        finding = Finding("error", summary, evidence, "torch", names(context.gpus), values)
         # A machine may hold both makers' GPUs, with an environment for each.
-        may_be_meant = bool(torch.hip) and has_amd_gpu
-        yield Finding(
-            "warning" if may_be_meant else "error",
-            f"torch {torch.version} is built for {maker}, and cannot use an NVIDIA GPU.",
-            [f"torch/version.py has {key} = {torch.hip or torch.xpu!r}"]
-            + (["an AMD GPU is here too, so this may be intended"] if may_be_meant else []),
-            subject="torch",
-            gpus=names(context.gpus),
-            values=fix_values.another_torch(context, environment),
-        )
+        is_meant = torch.hip and has_amd_gpu
+        yield finding.mitigated("an AMD GPU is here too, so this may be intended") if is_meant else finding
     elif context.judges_hardware and not context.has_gpu:
         yield from _on_another_makers(torch, context.machine.platform)
 
@@ -49,28 +45,16 @@ def _on_another_makers(torch: Torch, platform: Platform) -> Iterator[Finding]:
     """Warnings, since the person may mean to run on the CPU."""
     maker = platform.other_maker or ("AMD" if platform.amd_compute else None)
     if torch.hip and maker == "AMD" and not (platform.amd_compute or platform.wsl):
-        fix = shared_by_hand("wrong-vendor-build", "amd-device")
+        summary = "torch is built for ROCm, and ROCm's device /dev/kfd is not here."
         yield Finding(
-            "warning",
-            "torch is built for ROCm, and ROCm's device /dev/kfd is not here.",
-            subject="torch",
-            fixes=[fix],
+            "warning", summary, [], "torch", fixes=[shared_by_hand("wrong-vendor-build", "amd-device")]
         )
     elif maker in _BUILDS and not (torch.hip if maker == "AMD" else torch.xpu):
-        built = (
-            "NVIDIA's CUDA"
-            if torch.cuda
-            else "another maker's GPU"
-            if torch.hip or torch.xpu
-            else "the CPU alone"
-        )
-        yield Finding(
-            "warning",
-            f"torch {torch.version} is built for {built}, and this machine's GPU is {maker}'s.",
-            [f"a GPU of {maker}'s is here, and no NVIDIA GPU is"],
-            subject="torch",
-            values={"other_maker": _BUILDS[maker]},
-        )
+        other = "another maker's GPU" if torch.hip or torch.xpu else "the CPU alone"
+        built = "NVIDIA's CUDA" if torch.cuda else other
+        summary = f"torch {torch.version} is built for {built}, and this machine's GPU is {maker}'s."
+        evidence = [f"this machine has an {maker} GPU, and no NVIDIA GPU"]
+        yield Finding("warning", summary, evidence, "torch", values={"other_maker": _BUILDS[maker]})
 
 
 CAUSE = Cause(

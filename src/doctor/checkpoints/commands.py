@@ -71,16 +71,12 @@ def served_by(words: Sequence[str]) -> tuple[str | None, Serving]:
     except argparse.ArgumentError as error:
         raise UsageError(f"In the command, {error}.") from None
     found = vars(known)
-    model, nodes, executor = (
-        found.pop("model") or _positional(others),
-        found.pop("nodes"),
-        found.pop("executor"),
-    )
+    model = found.pop("model") or _positional(others)
+    nodes, executor = found.pop("nodes"), found.pop("executor")
     serving = Serving(engine, **found, has_other_nodes=(nodes or 1) > 1 or executor == "ray")
     # Only names are kept, since a value may be a key.
-    return model, with_flags(
-        serving, (flag[0] for word in others if (flag := re.match(r"--?[A-Za-z][\w-]*", word)))
-    )
+    names = (flag[0] for word in others if (flag := re.match(r"--?[A-Za-z][\w-]*", word)))
+    return model, with_flags(serving, names)
 
 
 def with_flags(serving: Serving, flags: Iterable[str]) -> Serving:

@@ -61,9 +61,8 @@ class Configuration:
             return False
         if not classes or self.is_known_decoder:
             return bool(self.is_known_decoder or self.number("num_attention_heads") or self._type)
-        return bool(
-            re.search("Causal|LMHead|Generation|Chat|LLM|VL", f"{classes} {self._text.get('auto_map')}")
-        )
+        names = f"{classes} {self._text.get('auto_map')}"
+        return bool(re.search("Causal|LMHead|Generation|Chat|LLM|VL", names))
 
     @property
     def other_layers(self) -> list[str]:
@@ -78,9 +77,7 @@ class Configuration:
         layers, heads = self.number("num_hidden_layers"), self.number("num_attention_heads")
         if not (0 < layers <= _MOST_LAYERS and heads and self._head_size and self.is_decoder):
             return None
-        kinds = {
-            at: kind for at, kind in enumerate(self._kinds_of_layers(layers)) if kind in _FULL + _WINDOWED
-        }
+        kinds = {at: k for at, k in enumerate(self._kinds_of_layers(layers)) if k in _FULL + _WINDOWED}
         # The last layers of Gemma 3n and 4 read the caches of earlier ones, and may have no keys of their own.
         caching = [at for at in kinds if at < layers - self.number("num_kv_shared_layers")]
         if not caching or not (self.is_known_decoder or layers_seen in (len(kinds), len(caching))):
@@ -135,9 +132,8 @@ class Configuration:
 
     @property
     def _head_size(self) -> int:
-        return self.number("head_dim") or self.number("hidden_size") // max(
-            1, self.number("num_attention_heads")
-        )
+        heads = self.number("num_attention_heads") or 1
+        return self.number("head_dim") or self.number("hidden_size") // heads
 
     @property
     def _kv_heads(self) -> int:
@@ -168,18 +164,11 @@ class Configuration:
             return 16
         groups = settings.get("config_groups")
         first = next(iter(groups.values()), None) if isinstance(groups, dict) else None
-        settings = (
-            first["weights"]
-            if isinstance(first, dict) and isinstance(first.get("weights"), dict)
-            else settings
-        )
+        if isinstance(first, dict) and isinstance(first.get("weights"), dict):
+            settings = first["weights"]
         loaded = 4 if settings.get("load_in_4bit") else 8 if settings.get("load_in_8bit") else None
-        bits = (
-            settings.get("bits")
-            or settings.get("num_bits")
-            or loaded
-            or _QUANTIZED_BITS.get(self.quantization)
-        )
+        stated = settings.get("bits") or settings.get("num_bits")
+        bits = stated or loaded or _QUANTIZED_BITS.get(self.quantization)
         if type(bits) is not int or not 0 < bits <= 16:
             return None
         group = 64 if self.quantization == "mxfp4" else settings.get("group_size")

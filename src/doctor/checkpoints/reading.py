@@ -81,14 +81,10 @@ def _of_pipeline(given: str, source: Source) -> Checkpoint:
     """A diffusers pipeline has a folder for each part. Parts that are not in use can wait in the CPU's memory."""
     index, parts = _reading(source, "model_index.json", _document), []
     for part in index:
-        names = [
-            name for name in source.files if re.fullmatch(rf"{re.escape(part)}/[^/]+\.safetensors", name)
-        ]
+        names = [n for n in source.files if re.fullmatch(rf"{re.escape(part)}/[^/]+\.safetensors", n)]
         # A variant, such as model.fp16.safetensors, holds the same weights again.
-        names = [name for name in names if name.count(".") == 1] or [
-            name for name in names if ".fp16" in name
-        ]
-        names = [name for name in names if "-of-" in name] or names
+        names = [n for n in names if n.count(".") == 1] or [n for n in names if ".fp16" in n]
+        names = [n for n in names if "-of-" in n] or names
         parts.append(sum(sum(_reading(source, name, safetensors.tensor_sizes).values()) for name in names))
     weights = Weights(sum(parts), max(parts), "headers") if any(parts) else None
     return Checkpoint(given, str(index.get("_class_name", "")), weights=weights, is_decoder=False)
@@ -150,9 +146,8 @@ def _tensors(source: Source, index: dict[str, Any], configuration: Configuration
     def is_loaded(name: str) -> bool:
         # Layers past the last are for speculative decoding.
         is_extra = 0 < layers <= _layer(name) and not re.search(_OPTIONAL, name)
-        return not (
-            is_extra or name.startswith("mtp") or (configuration.is_tied and name == "lm_head.weight")
-        )
+        is_copy = configuration.is_tied and name == "lm_head.weight"
+        return not (is_extra or is_copy or name.startswith("mtp"))
 
     return {name: size for header in headers for name, size in header.items() if is_loaded(name)}
 
@@ -195,15 +190,8 @@ def _of_gguf(given: str, source: Source, variant: str) -> Checkpoint:
     kind = str(settings.get("general.architecture", ""))
     # llama.cpp keeps the embeddings in the CPU's memory.
     weights = Weights(size, round(0.8 * size), "headers")
-    return Checkpoint(
-        given,
-        kind,
-        kind,
-        weights,
-        _gguf_attention(settings, numbers),
-        numbers.get("context_length"),
-        is_gguf=True,
-    )
+    attention = _gguf_attention(settings, numbers)
+    return Checkpoint(given, kind, kind, weights, attention, numbers.get("context_length"), is_gguf=True)
 
 
 def _gguf_attention(settings: dict[str, Any], numbers: dict[str, int]) -> Attention | None:
@@ -228,11 +216,8 @@ def _gguf_attention(settings: dict[str, Any], numbers: dict[str, int]) -> Attent
         window = numbers.get("attention.sliding_window", 0) if slides[at] else 0
         keys = numbers.get("attention.key_length_swa", size) if window else size
         values = numbers.get("attention.value_length", size)
-        return (
-            kv_heads[at],
-            keys + (numbers.get("attention.value_length_swa", values) if window else values),
-            window,
-        )
+        values = numbers.get("attention.value_length_swa", values) if window else values
+        return kv_heads[at], keys + values, window
 
     shapes = Counter(map(shape, range(max(1, layers - numbers.get("attention.shared_kv_layers", 0)))))
     return Attention(heads, tuple(Layers(count, *each) for each, count in shapes.items()))

@@ -3,21 +3,21 @@
 import argparse
 import re
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, time
+from contextlib import suppress
 from importlib import import_module
 from itertools import pairwise, takewhile
 from typing import NoReturn
 
 from doctor import __version__
-from doctor.api.flags import Flag, place_flags
+from doctor.api.flags import place_flags
 from doctor.model.errors import UsageError
 from doctor.model.text import did_you_mean
 
 # Each is a module of this package, with `run(options)` and perhaps `add_arguments(parser)`.
 COMMANDS = {
+    "install": "install a project or packages, with builds that suit this GPU",
     "run": "run a command; if it fails, say why, and with --fix repair it",
     "explain": "name the cause in a log",
-    "install": "install a project or packages, with builds that suit this GPU",
     "diff": "show what differs between two places, or since it last worked",
     "smoke": "run the smoke inference alone",
     "undo": "undo the last run of fixes, or a named one",
@@ -46,25 +46,27 @@ _NOT_FOR = {
 }
 # These look at no machine, and list only these of the shared flags.
 _ONLY_FOR = {"causes": "--json --markdown", "mcp": "", "skill": "--json", "completion": "--json"}
+_FORMS = {"plain": "text, not the app", "json": "JSON", "markdown": "for a bug tracker, redacted"}
 # With the usage line, this fits a screen of 80 by 24.
 _JOBS = """Finds out why a GPU machine will not run a model, repairs it, and proves it.
 
+Fix this environment:
   doctor                             look at this machine and its environments
   doctor --fix                       repair, scan again, and run a smoke test
-  doctor --fix --dry-run             show what a repair would change
   doctor undo                        undo the repair
-  doctor run --fix -- vllm serve M   run it, repair what breaks, and run again
+Make this repository run:
+  doctor install .                   install it with builds that suit this GPU
+  doctor run --fix -- python app.py  run it, repair what breaks, and run again
+Explain this log:
   doctor explain server.log          find the line that matters, and the fix
+More:
   doctor diff                        what has changed since it last worked?
-  doctor install .                   make the project in this folder run
-  doctor install vllm                install the builds that suit this machine
   doctor --model Qwen/Qwen3-8B       will this model fit, and with which flags?
   doctor --project . --gpu gb10      will this project run on a DGX Spark?
   doctor --image app:2 --gpu gb10    will this image run on it?
   doctor --ssh 'gpu[01-64]'          which of these hosts have errors?
   doctor --slurm gpu --python .venv  will this run on that partition's GPUs?
   doctor --pods app=api              why do these pods fail?
-  doctor --markdown                  describe this machine for a bug report
 
 exit codes: 0 no error, 1 an error remains, 2 bad usage or input, 3 no verdict
 """
@@ -88,9 +90,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     words = [word for word in finder.parse_known_args(arguments)[1] if not word.startswith("-")]
     command = next((word for word in words if word in COMMANDS), None)
     parser = parser_for(command)
-    options, unknown = (
-        parser.parse_known_intermixed_args(arguments) if command else parser.parse_known_args(arguments)
-    )
+    read = parser.parse_known_intermixed_args if command else parser.parse_known_args
+    options, unknown = read(arguments)
     options.words = list(program)
     options.gpu = ",".join(options.gpu) if options.gpu else None
     if unknown and command == "run" and not unknown[0].startswith("-"):
@@ -99,21 +100,17 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         flag = unknown[0].startswith("-")
         choices = [name for action in parser._actions for name in action.option_strings] if flag else COMMANDS
         kind = "flag" if flag else "argument" if command else "command"
-        raise UsageError(
-            f"Unknown {kind} {unknown[0]!r}. {did_you_mean(unknown[0], choices)}See `{parser.prog} --help`."
-        )
+        hint = did_you_mean(unknown[0], choices)
+        raise UsageError(f"Unknown {kind} {unknown[0]!r}. {hint}See `{parser.prog} --help`.")
     for flag_name in ("yes", "dry_run", "only", "include_busy"):
         is_alone = command in (None, "explain", "run") and getattr(options, flag_name) and not options.fix
         if is_alone and (command, flag_name) != ("run", "dry_run"):
             raise UsageError(f"--{flag_name.replace('_', '-')} goes with --fix.")
     if options.as_of and command != "install":
         raise UsageError("--as-of goes with `doctor install`.")
-    for place in _place_flags():
-        if (
-            place.needs
-            and getattr(options, f"place_{place.kind}")
-            and not getattr(options, f"place_{place.needs}")
-        ):
+    options.named_places = {flag.kind: getattr(options, f"place_{flag.kind}") for flag in place_flags()}
+    for place in place_flags():
+        if place.needs and options.named_places[place.kind] and not options.named_places[place.needs]:
             raise UsageError(f"--{place.kind} goes with --{place.needs}.")
     return options
 
@@ -123,9 +120,7 @@ def parser_for(command: str | None) -> Parser:
     commands = "commands:\n" + "".join(f"  {name:10} {text}\n" for name, text in COMMANDS.items())
     parser = Parser(
         prog=f"doctor {command}" if command else "doctor",
-        usage=f"doctor {command} [FLAGS] {_ARGUMENTS.get(command, '')}"
-        if command
-        else "doctor [COMMAND] [FLAGS]",
+        usage=f"%(prog)s [FLAGS] {_ARGUMENTS.get(command, '')}" if command else "doctor [COMMAND] [FLAGS]",
         description=module.__doc__ if command else f"{_JOBS}\n{commands}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -138,90 +133,62 @@ def parser_for(command: str | None) -> Parser:
     own = len(parser._actions)
     _add_shared(parser)
     for action in parser._actions[own:]:
-        flag, listed = action.option_strings[0], _ONLY_FOR.get(command or "")
-        if flag in _NOT_FOR.get(command or "", "").split() or (
-            listed is not None and flag not in listed.split()
-        ):
+        if command and not _is_for(command, action.option_strings[0]):
             action.help = argparse.SUPPRESS
-    parser._action_groups = [
-        group
-        for group in parser._action_groups
-        if not (group._group_actions and all(each.help == argparse.SUPPRESS for each in group._group_actions))
-    ]
+    # argparse would print the title of a group whose flags are all hidden.
+    for group in list(parser._action_groups):
+        if {action.help for action in group._group_actions} == {argparse.SUPPRESS}:
+            parser._action_groups.remove(group)
     if command in (None, "explain", "run"):
         _add_fixing(parser)
     parser.set_defaults(run=module.run)
     return parser
 
 
-def _place_flags() -> list[Flag]:
-    return [*place_flags(of_hosts=False), *place_flags(of_hosts=True)]
+def _is_for(command: str, flag: str) -> bool:
+    if command in _ONLY_FOR:
+        return flag in _ONLY_FOR[command].split()
+    return flag not in _NOT_FOR.get(command, "").split()
 
 
 def _add_shared(parser: argparse.ArgumentParser) -> None:
-    where = parser.add_argument_group("where to look (each can be repeated)")
+    add = parser.add_argument_group("where to look (each can be repeated)").add_argument
     for flag, name, metavar, text in (
         ("--python", "pythons", "PATH", "an interpreter or an environment's folder"),
         ("--program", "programs", "PATH", "a program that is not Python, such as llama-server"),
-        *((f"--{flag.kind}", f"place_{flag.kind}", flag.metavar, flag.help) for flag in _place_flags()),
+        *((f"--{flag.kind}", f"place_{flag.kind}", flag.metavar, flag.help) for flag in place_flags()),
         ("--hosts-file", "hosts_files", "FILE", "on the hosts in this file"),
         ("--from", "snapshots", "FILE", "a saved snapshot"),
     ):
-        where.add_argument(
-            flag, dest=name, metavar=metavar, action="append", default=[], type=_filled, help=text
-        )
+        add(flag, dest=name, metavar=metavar, action="append", default=[], type=_filled, help=text)
 
-    judging = parser.add_argument_group("how to judge")
-    judging.add_argument(
-        "--gpu", metavar="NAME|CC", action="append", help='assume these GPUs: gb10, "RTX 5090", 12.1, sm_121'
-    )
-    judging.add_argument(
-        "--strict", action="store_true", help="exit 1 on a warning, and 3 if nothing was judged"
-    )
-    judging.add_argument("--driver", metavar="VERSION", help="assume this driver: 535, 580.95.05")
-    judging.add_argument("--model", metavar="ID|PATH", type=_filled, help="judge this model's fit too")
-    judging.add_argument(
-        "--python-version", metavar="X.Y", type=_python, help="the Python that a project is for"
-    )
-    judging.add_argument(
-        "--as-of",
-        metavar="DATE",
-        type=_day,
-        help="the day that a project's requirements were meant for, or today",
-    )
-    judging.add_argument("--ignore", metavar="CAUSE", action="append", default=[], help="leave a cause out")
-    judging.add_argument("--smoke-command", metavar="CMD", help="your own command as the last smoke stage")
-    judging.add_argument(
-        "--timeout", metavar="SECONDS", type=_seconds, help="how long one machine may take (60)"
-    )
-
-    judging.add_argument("--fanout", metavar="N", type=_fanout, help="how many hosts to work on at once (64)")
-    judging.add_argument(
-        "--config", metavar="FILE", type=_filled, help="hosts and ignored causes (doctor.toml)"
-    )
+    add = parser.add_argument_group("how to judge").add_argument
+    add("--gpu", metavar="NAME|CC", action="append", help='assume these GPUs: gb10, "RTX 5090", 12.1, sm_121')
+    add("--strict", action="store_true", help="exit 1 on a warning, and 3 if nothing was judged")
+    add("--driver", metavar="VERSION", help="assume this driver: 535, 580.95.05")
+    add("--model", metavar="ID|PATH", type=_filled, help="judge this model's fit too")
+    add("--python-version", metavar="X.Y", type=_python, help="the Python that a project is for")
+    add("--as-of", metavar="DATE", type=_day, help="the day that a project's requirements are for, or today")
+    add("--ignore", metavar="CAUSE", action="append", default=[], help="leave a cause out")
+    add("--smoke-command", metavar="CMD", help="your own command as the last smoke stage")
+    add("--timeout", metavar="SECONDS", type=_seconds, help="how long one machine may take (60)")
+    add("--fanout", metavar="N", type=_fanout, help="how many hosts to work on at once (64)")
+    add("--config", metavar="FILE", type=_filled, help="hosts and ignored causes (doctor.toml)")
 
     shown = parser.add_argument_group("output")
     output = shown.add_mutually_exclusive_group()
-    for form, text in (
-        ("plain", "text, not the app"),
-        ("json", "JSON"),
-        ("markdown", "for a bug tracker, redacted"),
-    ):
+    for form, text in _FORMS.items():
         output.add_argument(f"--{form}", dest="form", action="store_const", const=form, help=text)
     shown.add_argument("--progress", choices=["text", "json"], help="the form of progress on standard error")
 
 
 def _add_fixing(parser: argparse.ArgumentParser) -> None:
-    fixing = parser.add_argument_group("repair")
-    fixing.add_argument("--fix", action="store_true", help="apply the safe fixes for errors, and verify them")
-    fixing.add_argument("--yes", action="store_true", help="also apply the disruptive ones")
-    fixing.add_argument(
-        "--include-busy", action="store_true", help="also change SSH hosts whose GPUs are in use"
-    )
-    fixing.add_argument("--dry-run", action="store_true", help="show the plan and change nothing")
-    fixing.add_argument(
-        "--only", metavar="ID", action="append", default=[], help="only this fix or cause; also for warnings"
-    )
+    add = parser.add_argument_group("repair").add_argument
+    add("--fix", action="store_true", help="apply the safe fixes for errors, and verify them")
+    add("--yes", action="store_true", help="also apply the disruptive ones")
+    add("--dry-run", action="store_true", help="show the plan and change nothing")
+    add("--only", metavar="ID", action="append", default=[], help="only this fix or cause; also for warnings")
+    add("--include-busy", action="store_true", help="also change SSH hosts whose GPUs are in use")
 
 
 def _filled(text: str) -> str:
@@ -236,8 +203,10 @@ def _python(text: str) -> str:
     return found[1]
 
 
-def _day(text: str) -> datetime:
+def _day(text: str) -> object:
     """Its end."""
+    from datetime import UTC, date, datetime, time
+
     try:
         day = date.today() if text == "today" else date.fromisoformat(text)
     except ValueError:
@@ -252,9 +221,7 @@ def _fanout(text: str) -> int:
 
 
 def _seconds(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 < float(text) <= 86400:
             return float(text)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds between 0 and 86400")

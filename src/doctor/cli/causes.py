@@ -16,9 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> ExitCode:
     causes = [cause_named(options.cause)] if options.cause else list(all_causes().values())
     if options.form == "json":
-        show_json(
-            {"causes": [{"id": c.id, "title": c.title, "page": c.page, "fixes": _fixes(c)} for c in causes]}
-        )
+        listed = [{"id": c.id, "title": c.title, "page": c.page, "fixes": _fixes(c)} for c in causes]
+        show_json({"causes": listed})
     elif options.form == "markdown" or options.cause:
         print("\n\n".join(page_of(cause, "## " if options.form == "markdown" else "") for cause in causes))
     else:
@@ -28,13 +27,10 @@ def run(options: Namespace) -> ExitCode:
 
 
 def _fixes(cause: Cause) -> list[dict[str, Any]]:
-    return [
-        {"id": recipe.id, "safety": recipe.safety} for recipe in all_recipes() if cause.id in recipe.causes
-    ]
+    return [{"id": each.id, "safety": each.safety} for each in all_recipes() if cause.id in each.causes]
 
 
 def page_of(cause: Cause, heading: str) -> str:
     fixes = ", ".join(f"`{fix['id']}` ({fix['safety']})" for fix in _fixes(cause))
-    return f"{heading}{cause.id}\n\n{cause.page}" + (
-        f"\n\nFixes, in the order tried: {fixes}." if fixes else ""
-    )
+    page = f"{heading}{cause.id}\n\n{cause.page}"
+    return f"{page}\n\nFixes, in the order tried: {fixes}." if fixes else page

@@ -3,6 +3,7 @@
 import os
 import sys
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from doctor.model.errors import ExitCode
 
@@ -13,9 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> ExitCode:
     if not (options.form or options.fix or options.all) and _has_a_terminal():
-        from doctor.cli.interactive import open_app
-
-        return open_app(options)
+        return _open_app(options)
 
     from doctor.cli import options as given
 
@@ -29,6 +28,21 @@ def run(options: Namespace) -> ExitCode:
         report = fix(report, given.selection(options), given.fix_options(options), progress(options))
     show_report(report, options)
     return report.exit_code
+
+
+def _open_app(options: Namespace) -> ExitCode:
+    from doctor.tui.app import DoctorApp
+
+    def wanted() -> Any:
+        """The app asks for this once it has been drawn."""
+        from doctor.cli import options as given
+
+        return given.selection(options), given.assumptions(options)
+
+    result = DoctorApp(wanted, options.smoke_command).run()
+    if isinstance(result, Exception):
+        raise result
+    return ExitCode.NO_VERDICT if result is None else result
 
 
 def _has_a_terminal() -> bool:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from doctor.api.history import free, history
 from doctor.cli import options as given
 from doctor.cli.output import show_json
-from doctor.diagnose.diagnosis import Report
+from doctor.diagnose.diagnosis import Diagnosis, Report
 from doctor.model.codec import encode
 from doctor.model.errors import ExitCode, UsageError
 from doctor.model.results import LEFTOVERS
@@ -15,11 +15,7 @@ from doctor.report.as_json import named
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run_name", metavar="RUN", nargs="?", help="with --free: this run's backups only")
-    parser.add_argument(
-        "--free",
-        action="store_true",
-        help="dismiss runs and delete their backups; they can then not be undone",
-    )
+    parser.add_argument("--free", action="store_true", help="delete the backups, and give up their undo")
 
 
 def run(options: Namespace) -> ExitCode:
@@ -29,15 +25,7 @@ def run(options: Namespace) -> ExitCode:
     if options.free:
         return _free(options, report)
     histories = history(report.targets, given.selection(options))
-    unseen = [
-        target
-        for target in report.targets
-        if (
-            target.environment.unreadable
-            if target.environment
-            else target.context and target.context.machine.unreachable
-        )
-    ]
+    unseen = list(filter(_is_unseen, report.targets))
     if options.form == "json":
         listed = [{**named(t), "runs": encode(runs)} for t, runs in histories]
         errors = [{**named(t), "error": t.unknowns[0].why} for t in unseen]
@@ -48,9 +36,8 @@ def run(options: Namespace) -> ExitCode:
             lines += [target.id.removeprefix("localhost:")] if runs else []
             for past in reversed(runs):
                 state = "" if past.state == "applied" else ", interrupted"
-                lines.append(
-                    f"  Run {past.run}, {past.started}, backups {byte_size(past.backup_bytes)}{state}"
-                )
+                size = byte_size(past.backup_bytes)
+                lines.append(f"  Run {past.run}, {past.started}, backups {size}{state}")
                 lines += [f"    - {fix.summary} [{fix.fix}]" for fix in past.fixes]
         if total := sum(past.backup_bytes for _, runs in histories for past in runs):
             lines.append(f"Backups take {byte_size(total)}. `doctor history --free` deletes them.")
@@ -58,6 +45,12 @@ def run(options: Namespace) -> ExitCode:
         lines += [f"{target.name} could not be read: {target.unknowns[0].why}" for target in unseen]
         print("\n".join(map(printable, lines)) or "No runs to undo.")
     return ExitCode.NO_VERDICT if unseen else ExitCode.OK
+
+
+def _is_unseen(target: Diagnosis) -> bool:
+    if target.environment:
+        return bool(target.environment.unreadable)
+    return bool(target.context and target.context.machine.unreachable)
 
 
 def _free(options: Namespace, report: Report) -> ExitCode:

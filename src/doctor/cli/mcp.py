@@ -14,11 +14,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> ExitCode:
     if options.yes and not options.allow_changes:
         raise UsageError("--yes goes with --allow-changes.")
-    places = [value for name, value in vars(options).items() if name.startswith("place_")]
+    places = options.named_places.values()
     if any([*places, options.pythons, options.snapshots, options.gpu, options.driver, options.config]):
-        raise UsageError(
-            "Each call of a tool names its own place and GPU. For a config file, set DOCTOR_CONFIG."
-        )
+        raise UsageError("Each call of a tool names its own place and GPU. DOCTOR_CONFIG names the config.")
     if not (find_spec("mcp") and find_spec("mcp.server") and find_spec("mcp.server.mcpserver")):
         raise UsageError(
             "`doctor mcp` needs the extra `mcp`. Install it with: pip install 'gpu-stack-doctor[mcp]', "

@@ -8,7 +8,6 @@ from __future__ import annotations
 import signal
 from argparse import Namespace
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from doctor.api import config
@@ -16,7 +15,7 @@ from doctor.api.flags import kind_of_hosts, place_flags
 from doctor.api.head_start import probe_started
 from doctor.knowledge.gpus import named_gpus
 from doctor.model.errors import UsageError
-from doctor.model.options import DEFAULT_FANOUT, DEFAULT_SECONDS, FixOptions, Selection
+from doctor.model.options import FixOptions, Selection
 
 if TYPE_CHECKING:
     from doctor.diagnose.diagnosis import Report
@@ -25,25 +24,25 @@ if TYPE_CHECKING:
 
 
 def selection(options: Namespace) -> Selection:
-    settings = _settings(options)
-    host_flags = {flag.kind: getattr(options, f"place_{flag.kind}") for flag in place_flags(of_hosts=True)}
+    settings, named = _settings(options), options.named_places
+    host_flags = {flag.kind: named[flag.kind] for flag in place_flags(of_hosts=True)}
     host_kind = kind_of_hosts(host_flags)
     if options.hosts_files and host_kind != "ssh":
         raise UsageError(f"--hosts-file names SSH hosts, and does not go with --{host_kind}.")
     return Selection(
         pythons=options.pythons,
         programs=options.programs,
-        inner={flag.kind: getattr(options, f"place_{flag.kind}") for flag in place_flags(of_hosts=False)},
+        inner={kind: names for kind, names in named.items() if kind not in host_flags},
         host_flags=host_flags,
         snapshots=options.snapshots,
-        seconds=options.timeout or settings.timeout or DEFAULT_SECONDS,
-        hosts=[*getattr(options, f"place_{host_kind}"), *options.listed_hosts],
+        seconds=options.timeout or settings.timeout,
+        hosts=[*named[host_kind], *options.listed_hosts],
         host_kind=host_kind,
         gpus=None if getattr(options, "command", None) in ("undo", "history") else named_gpus(options.gpu),
         python_version=options.python_version,
         as_of=options.as_of,
         groups=settings.hosts,
-        fanout=options.fanout or settings.fanout or DEFAULT_FANOUT,
+        fanout=options.fanout or settings.fanout,
     )
 
 
@@ -54,17 +53,15 @@ def assumptions(options: Namespace) -> Assumptions:
     flagged = {cause_named(name).id: "--ignore" for name in options.ignore}
     settings = _settings(options)
     ignored = flagged | settings.ignore
-    assumed = Assumptions(
-        options.gpu, options.driver, ignored, strict=options.strict, records=settings.failures
-    )
     words = options.words if options.words and options.dry_run and not options.fix else []
-    if not (options.model or words):
-        return assumed
-    if not hasattr(options, "workload"):
+    if (options.model or words) and "workload" not in options:
         from doctor.api.models import workload_of
 
         options.workload = workload_of(options.model, words)
-    return replace(assumed, workload=options.workload)
+    workload = getattr(options, "workload", None)
+    return Assumptions(
+        options.gpu, options.driver, ignored, workload, strict=options.strict, records=settings.failures
+    )
 
 
 def fix_options(options: Namespace) -> FixOptions:

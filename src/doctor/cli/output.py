@@ -6,8 +6,10 @@ from argparse import Namespace
 from typing import Any
 
 from doctor.api.request import with_last_worked
+from doctor.cli.options import selection
 from doctor.diagnose.diagnosis import Report
 from doctor.model.text import redacted
+from doctor.report.style import Style
 
 
 def show_report(report: Report, options: Namespace) -> None:
@@ -24,15 +26,12 @@ def show_report(report: Report, options: Namespace) -> None:
         sys.stdout.write(report_markdown(report))
     else:
         from doctor.report.as_text import report_text
-        from doctor.report.style import Style
 
         sys.stdout.write(report_text(report, Style.of(sys.stdout), unfolded=getattr(options, "all", False)))
 
 
 def complete(report: Report, options: Namespace) -> None:
     """Adds what is not a scan's to read."""
-    from doctor.cli.options import selection
-
     if not options.snapshots:
         with_last_worked(report)
     if options.form == "markdown":
@@ -43,14 +42,13 @@ def complete(report: Report, options: Namespace) -> None:
 
 def _show_fleet(report: Report, form: str | None) -> None:
     from doctor.report.fleet import fleet_json, fleet_markdown, fleet_text
-    from doctor.report.style import Style
 
     if form == "json":
         show_json(fleet_json(report))
+    elif form == "markdown":
+        sys.stdout.write(fleet_markdown(report))
     else:
-        sys.stdout.write(
-            fleet_markdown(report) if form == "markdown" else fleet_text(report, Style.of(sys.stdout))
-        )
+        sys.stdout.write(fleet_text(report, Style.of(sys.stdout)))
 
 
 def show_json(document: dict[str, Any]) -> None:

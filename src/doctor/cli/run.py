@@ -3,16 +3,11 @@
 import os
 import sys
 from argparse import Namespace
-from typing import TYPE_CHECKING
 
 from doctor.api.commands import Runner, in_foreground, needs_a_diagnosis, to_own_streams
-from doctor.api.flags import place_flags
 from doctor.model.errors import ExitCode, UsageError
 from doctor.model.runs import ProcessExit
 from doctor.remote.system import interpreters
-
-if TYPE_CHECKING:
-    from doctor.model.options import Selection
 
 
 def run(options: Namespace) -> int:
@@ -45,9 +40,8 @@ def _judge(options: Namespace) -> ExitCode:
     from doctor.cli.progress import progress
 
     chosen = given.selection(options)
-    if not (chosen.names_a_place or chosen.hosts or chosen.snapshots) and (
-        python := python_of(options.words, "")
-    ):
+    is_named = chosen.names_a_place or chosen.hosts or chosen.snapshots
+    if not is_named and (python := python_of(options.words, "")):
         options.pythons = [python]
     assumed = given.assumptions(options)
     snapshot = given.scanned(options)
@@ -59,17 +53,15 @@ def _judge(options: Namespace) -> ExitCode:
 def _remember(options: Namespace, ending: ProcessExit) -> None:
     from doctor.api.remembering import remember_run
 
-    def selection() -> "Selection":
-        from doctor.cli import options as given
+    if not _is_elsewhere(options):
+        return remember_run(options.words, ending, None)
+    from doctor.cli.options import selection
 
-        return given.selection(options)
-
-    remember_run(options.words, ending, selection if _is_elsewhere(options) else None)
+    return remember_run(options.words, ending, lambda: selection(options))
 
 
 def _is_elsewhere(options: Namespace) -> bool:
-    flags = [*place_flags(of_hosts=False), *place_flags(of_hosts=True)]
-    return bool(options.hosts_files or any(getattr(options, f"place_{flag.kind}") for flag in flags))
+    return any([options.hosts_files, *options.named_places.values()])
 
 
 def _refuse_bad_flags(options: Namespace) -> None:
@@ -119,9 +111,8 @@ def _report(options: Namespace, runner: Runner, ending: ProcessExit, is_troubled
 
         complete(result.report, options)
         verdict = command_verdict(result)
-        sys.stdout.write(
-            report_markdown(result.report, report_text(result.report, Style(), verdict), verdict[1])
-        )
+        text = report_text(result.report, Style(), verdict)
+        sys.stdout.write(report_markdown(result.report, text, verdict[1]))
     else:
         # Standard output is the command's alone.
         sys.stderr.write("\n" + command_text(result, Style.of(sys.stderr)))

@@ -10,8 +10,7 @@ from doctor.model.errors import ExitCode
 
 
 def run(options: Namespace) -> ExitCode:
-    report = smoke(
-        given.scanned_report(options), given.selection(options), options.smoke_command, progress(options)
-    )
+    scanned = given.scanned_report(options)
+    report = smoke(scanned, given.selection(options), options.smoke_command, progress(options))
     show_report(report, options)
     return report.exit_code

@@ -12,9 +12,7 @@ from doctor.model.text import counted, printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "-o", "--output", metavar="FILE", default="-", help="where to save it (standard output)"
-    )
+    parser.add_argument("-o", "--output", metavar="FILE", default="-", help="the file (standard output)")
 
 
 def run(options: Namespace) -> ExitCode:
@@ -22,31 +20,24 @@ def run(options: Namespace) -> ExitCode:
     snapshot = given.scanned(options)
     environments = [environment for machine in snapshot.machines for environment in machine.environments]
     gaps = [
-        *(
-            f"{machine.id}: {machine.unreachable}" if machine.address.host else machine.unreachable
-            for machine in snapshot.machines
-            if machine.unreachable
-        ),
-        *(env.unreadable for env in environments),
+        f"{machine.id}: {machine.unreachable}" if machine.address.host else machine.unreachable
+        for machine in snapshot.machines
+        if machine.unreachable
     ]
-    for gap in filter(None, gaps):
+    gaps += [environment.unreadable for environment in environments if environment.unreadable]
+    for gap in gaps:
         print(f"doctor: {printable(gap)}", file=sys.stderr)
     if options.output == "-" or _is_standard_output(options.output):
         sys.stdout.writelines(files.pieces_of(snapshot))
     else:
         files.save(snapshot, options.output)
+        machines, count = len(snapshot.machines), len(environments)
         if options.form == "json":
-            show_json(
-                {
-                    "file": options.output,
-                    "machines": len(snapshot.machines),
-                    "environments": len(environments),
-                }
-            )
+            show_json({"file": options.output, "machines": machines, "environments": count})
         else:
-            held = f"{counted(len(snapshot.machines), 'machine')} and {counted(len(environments), 'environment')}"
+            held = f"{counted(machines, 'machine')} and {counted(count, 'environment')}"
             print(printable(f"Saved {held} to {options.output}."))
-    return ExitCode.NO_VERDICT if any(gaps) else ExitCode.OK
+    return ExitCode.NO_VERDICT if gaps else ExitCode.OK
 
 
 def _is_standard_output(path: str) -> bool:

@@ -12,9 +12,7 @@ from doctor.report.as_json import undone_json
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run_name", metavar="RUN", nargs="?", help="a run that `doctor history` lists")
-    parser.add_argument(
-        "--include-busy", action="store_true", help="also change SSH hosts whose GPUs are in use"
-    )
+    parser.add_argument("--include-busy", action="store_true", help="also on SSH hosts whose GPUs are in use")
 
 
 def run(options: Namespace) -> ExitCode:
@@ -23,14 +21,13 @@ def run(options: Namespace) -> ExitCode:
     if options.form == "json":
         show_json({"targets": [undone_json(each.target, each.run, each.error) for each in results]})
     else:
-        lines = [
-            line for r in results for line in _lines(r, r.target.id if report.is_fleet else r.target.name)
-        ]
+        lines = [line for result in results for line in _lines(result, report.is_fleet)]
         print("\n".join(map(printable, lines)) or "Nothing to undo.")
     return ExitCode.ERROR if any(result.error for result in results) else ExitCode.OK
 
 
-def _lines(result: Undone, name: str) -> list[str]:
+def _lines(result: Undone, is_fleet: bool) -> list[str]:
+    name = result.target.id if is_fleet else result.target.name
     if result.error:
         return [f"Could not restore {name}: {result.error}", *result.error.notes]
     if result.run is None:

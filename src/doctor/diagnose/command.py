@@ -27,6 +27,6 @@ class CommandReport:
     @property
     def how_it_ended(self) -> str:
         status = self.ending.status
-        return (
-            f"exited with {status}" if status >= 0 else f"was ended by a signal ({signal.strsignal(-status)})"
-        )
+        if status < 0:
+            return f"was ended by a signal ({signal.strsignal(-status)})"
+        return f"exited with {status}"

@@ -114,9 +114,8 @@ def _pythons(a: Diagnosis, b: Diagnosis) -> Iterator[Difference]:
     ours, theirs = a.environment.python_version, b.environment.python_version
     if ours != theirs:
         is_minor = numbers(ours)[:2] != numbers(theirs)[:2]
-        yield Difference(
-            "python", "Python", ours, theirs, "Each Python has its own wheels." if is_minor else ""
-        )
+        reason = "Each Python has its own wheels." if is_minor else ""
+        yield Difference("python", "Python", ours, theirs, reason)
 
 
 def _versions(side: Diagnosis) -> dict[str, str]:
@@ -139,18 +138,13 @@ def _packages(a: Diagnosis, b: Diagnosis) -> list[Difference]:
 
     for side, environment, other in ((b, b.environment, a), (a, a.environment, b)):
         installed = Installed(environment)
-        brought |= {
-            need.name
-            for need in installed.closure_needs(*names)
-            if need.name != need.owner.name and need.name in installed.packages
-        }
+        needs = installed.closure_needs(*names)
+        brought |= {need.name for need in needs if need.name != need.owner.name} & installed.packages.keys()
         versions, shared = _versions(side), {finding.key for finding in other.findings}
         for finding in side.findings:
             if finding.key not in shared:
                 note(finding.subject, 0, f"Only with {versions.get(finding.subject)}: {finding.summary}")
-        for package in sorted(
-            gpu_packages(environment), key=lambda each: known(each.name).role != "application"
-        ):
+        for package in sorted(gpu_packages(environment), key=lambda p: known(p.name).role != "application"):
             note(package.name, 1, "It is a part of the GPU stack.")
             if package.name in installed.packages:
                 for need in installed.needs(package.name):
@@ -166,7 +160,7 @@ def _packages(a: Diagnosis, b: Diagnosis) -> list[Difference]:
 
 def _loaded(side: Diagnosis) -> dict[str, str]:
     assert side.context and side.environment
-    loads = side.environment.linking.loads if side.environment.linking else []
+    loads = side.environment.loads
     found = {name: _relative(side, path) for load in loads for name, path in (load.outside or {}).items()}
     found |= {p.name: "not found" for load in loads for p in load.problems if p.kind == "missing"}
     libcuda = side.environment.libcuda or side.context.machine.driver.libcuda
@@ -175,11 +169,8 @@ def _loaded(side: Diagnosis) -> dict[str, str]:
 
 def _libraries(a: Diagnosis, b: Diagnosis) -> Iterator[Difference]:
     # A snapshot of an earlier release does not say which libraries load.
-    is_recorded = all(
-        any(load.outside is not None for load in side.environment.linking.loads)
-        for side in (a, b)
-        if side.environment and side.environment.linking and side.environment.linking.loads
-    )
+    sides = [side.environment.loads for side in (a, b) if side.environment and side.environment.loads]
+    is_recorded = all(any(load.outside is not None for load in loads) for loads in sides)
     for each in _differing("library", _loaded, a, b, only_known=not is_recorded):
         if "not found" in (each.a, each.b):
             yield replace(each, reason="A package needs it.")

@@ -1,11 +1,11 @@
-"""What a container adds to the findings of the checks: how it was started, and where its service is written."""
+"""What a container adds to the findings of the checks: how it was started, and how a fix reaches it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from doctor.diagnose.diagnosis import Diagnosis
 from doctor.model.findings import Finding, Unknown
-from doctor.model.snapshot.container import Container
+from doctor.model.snapshot.container import Service
 from doctor.stack.context import CheckContext
 
 _SETTING_OF = {
@@ -15,54 +15,53 @@ _SETTING_OF = {
 }
 
 
-def complete(own: Diagnosis, environments: Sequence[Diagnosis]) -> None:
-    context = own.context
-    if context is None or (container := context.machine.container) is None:
+def complete(context: CheckContext, own: Diagnosis, environments: Sequence[Diagnosis]) -> None:
+    container, libcuda = context.machine.container, context.machine.driver.libcuda
+    if container is None:
+        if context.machine.kind in ("pod", "image"):
+            _print_fixes(environments)
         return
-    own.unknowns += _notes(container)
-    if context.judges_hardware and container.probed_with_gpu and context.host.driver.libcuda.works:
-        own.unknowns += [] if own.errors else _unexplained_driver_trouble(context)
+    if container.base_rebuilt:
+        why = (
+            f"{container.image} was derived from an earlier build of it, and has none of its changes. "
+            "Run `doctor undo`, and then `doctor --fix` again."
+        )
+        own.unknowns.append(
+            Unknown(f"Whether the rebuilt {container.base} needs the same fix", why, needed=False)
+        )
+    should_work = context.judges_hardware and container.probed_with_gpu and context.host.driver.libcuda.works
+    if should_work and libcuda.status and not own.errors:
+        why = f"libcuda works on the host, and answers here: {libcuda.message or f'error {libcuda.status}'}"
+        own.unknowns.append(Unknown("Whether CUDA can use the GPU in it", why))
     if container.service and container.service.lines:
         for target in (own, *environments):
             is_mounted = bool(target.environment and container.is_mounted(target.environment.site))
-            target.findings = [_in_a_service(container, finding, is_mounted) for finding in target.findings]
+            target.findings = [_in_a_service(container.service, each, is_mounted) for each in target.findings]
 
 
-def _in_a_service(container: Container, finding: Finding, is_mounted: bool) -> Finding:
-    """Outside a mount, a fix edits the Compose file and recreates the container."""
-    fixes = [
-        replace(o, safety="disruptive") if o.safety == "safe" and not is_mounted else o for o in finding.fixes
-    ]
-    return replace(finding.with_evidence(*_where(container, finding)), fixes=fixes)
+def _print_fixes(environments: Sequence[Diagnosis]) -> None:
+    """In a pod or a .sif, which doctor does not change, a fix becomes the lines that the person applies."""
+    from doctor.advice.rebuilds import as_lines
+
+    for target in environments:
+        assert target.context and target.environment
+        target.findings = [
+            replace(
+                finding,
+                fixes=[as_lines(offer, target.context, target.environment) for offer in finding.fixes],
+            )
+            for finding in target.findings
+        ]
 
 
-def _unexplained_driver_trouble(context: CheckContext) -> Iterator[Unknown]:
-    libcuda = context.machine.driver.libcuda
-    if libcuda.status:
-        answer = libcuda.message or f"error {libcuda.status}"
-        yield Unknown(
-            "Whether CUDA can use the GPU in it", f"libcuda works on the host, and answers here: {answer}"
-        )
-
-
-def _notes(container: Container) -> Iterator[Unknown]:
-    if container.base_rebuilt:
-        yield Unknown(
-            f"Whether the rebuilt {container.base} needs the same fix",
-            f"{container.image} was derived from an earlier build of it, and has none of its changes. "
-            "Run `doctor undo`, and then `doctor --fix` again.",
-            needed=False,
-        )
-
-
-def _where(container: Container, finding: Finding) -> list[str]:
-    service = container.service
-    assert service
-    keys = (*_SETTING_OF.get(finding.cause, ("image", "build")), "")
-    key = next((key for key in keys if service.lines.get(key)), None)
-    if key is None:
-        return []
+def _in_a_service(service: Service, finding: Finding, is_mounted: bool) -> Finding:
+    """Says where the service is written. Outside a mount, a fix edits that file and recreates the container."""
+    if not is_mounted:
+        fixes = [replace(o, safety="disruptive") if o.safety == "safe" else o for o in finding.fixes]
+        finding = replace(finding, fixes=fixes)
     profiles = f" (profile {', '.join(service.profiles)})" if service.profiles else ""
-    return [
-        f"{service.lines[key]} {f'sets `{key}` for' if key else 'defines'} the service {service.name}{profiles}"
-    ]
+    for key in (*_SETTING_OF.get(finding.cause, ("image", "build")), ""):
+        if line := service.lines.get(key):
+            verb = f"sets `{key}` for" if key else "defines"
+            return finding.with_evidence(f"{line} {verb} the service {service.name}{profiles}")
+    return finding

@@ -1,7 +1,7 @@
 """The verdict on each target, and the report that holds them all."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from doctor.diagnose.interruptions import Interruption
 from doctor.knowledge.packages import gpu_packages
@@ -11,12 +11,12 @@ from doctor.model.errors import ExitCode
 from doctor.model.findings import Finding, RuledOut, Status, Unknown
 from doctor.model.results import Applied, StageResult, Start
 from doctor.model.snapshot.environment import Environment
+from doctor.model.structs import Struct
 from doctor.stack.commands import place_arguments
 from doctor.stack.context import Assumptions, CheckContext
 
 
-@dataclass
-class Diagnosis:
+class Diagnosis(Struct):
     """The verdict on one target: an entry of the JSON report's `targets`."""
 
     id: str
@@ -44,9 +44,8 @@ class Diagnosis:
         self.interruption = interruption
         self.unknowns = [unknown for unknown in self.unknowns if unknown.subject != "journal"]
         if interruption:
-            self.unknowns.append(
-                Unknown("How a fix ended", str(interruption), "journal", interruption.blocks)
-            )
+            unknown = Unknown("How a fix ended", str(interruption), "journal", interruption.blocks)
+            self.unknowns.append(unknown)
 
     def adopt(self, findings: Iterable[Finding]) -> None:
         """Adds what a run has shown, before and in place of what the scan says on the same subject."""
@@ -82,8 +81,7 @@ class Diagnosis:
         return status_of(self.findings, self.unknowns)
 
 
-@dataclass
-class Report:
+class Report(Struct):
     targets: list[Diagnosis]
     assumed: Assumptions = field(default_factory=Assumptions)
 

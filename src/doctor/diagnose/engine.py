@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from doctor.advice.recipes import offers_for
 from doctor.causes import Cause, all_causes
-from doctor.diagnose import containers, projects, rebuilds
+from doctor.diagnose import containers, projects
 from doctor.diagnose.diagnosis import Diagnosis, Report
 from doctor.diagnose.interruptions import interruption_in
 from doctor.diagnose.machine_log import log_findings, merge_log_findings
@@ -32,8 +32,7 @@ def diagnose(snapshot: Snapshot, assumed: Assumptions | None = None) -> Report:
         ]
         host = report.target(machine.parent) if machine.parent else None
         record(own, merge_log_findings(context, logged, [own, *inside], host), report.assumed)
-        containers.complete(own, inside)
-        rebuilds.complete(inside)
+        containers.complete(context, own, inside)
         for target in (own, *inside):
             target.note_interruption(interruption_in(context, target.environment))
         report.targets += [own, *inside]
@@ -49,13 +48,11 @@ def record(diagnosis: Diagnosis, observations: Iterable[Observation], assumed: A
             diagnosis.ruled_out.append(observation)
         elif observation.cause in assumed.ignored:
             why = f"Ignored: {assumed.ignored[observation.cause]}"
-            diagnosis.ruled_out.append(
-                RuledOut(observation.summary, why, observation.subject, is_ignored=True)
-            )
+            ignored = RuledOut(observation.summary, why, observation.subject, is_ignored=True)
+            diagnosis.ruled_out.append(ignored)
         else:
-            diagnosis.findings.append(
-                replace(observation, fixes=observation.fixes or offers_for(observation))
-            )
+            fixes = observation.fixes or offers_for(observation)
+            diagnosis.findings.append(replace(observation, fixes=fixes))
     diagnosis.findings = _roots_first(diagnosis.findings)
 
 
@@ -65,9 +62,7 @@ def _machine(context: CheckContext) -> Diagnosis:
     if machine.unreachable:
         diagnosis.unknowns.append(Unknown(f"The state of {machine.name}", machine.unreachable))
     else:
-        facts = [
-            unknown for unknown in machine.unknowns if context.judges_hardware or unknown.subject != "driver"
-        ]
+        facts = [each for each in machine.unknowns if context.judges_hardware or each.subject != "driver"]
         record(diagnosis, [*facts, *_checked(lambda cause: cause.check_machine(context))], context.assumed)
         if context.judges_host and diagnosis.status in ("ok", "warning"):
             diagnosis.unknowns += _unexplained_driver_trouble(context)
@@ -109,17 +104,14 @@ def _environment(context: CheckContext, environment: Environment) -> Diagnosis:
         if cause.review and cause.id not in context.assumed.ignored:
             findings = cause.review(environment, findings)
     findings = workarounds.considered(environment, findings, context.assumed.ignored)
-    others = (other for other in observations if not isinstance(other, Finding))
-    if damaged := {package.name for package in environment.packages if package.gone}:
-        others = (other for other in others if other.subject not in damaged)
+    damaged = {package.name for package in environment.packages if package.gone}
+    others = [each for each in observations if not isinstance(each, Finding) and each.subject not in damaged]
     judged = [*others, *(_with_reversal(environment, finding) for finding in findings)]
-    record(
-        diagnosis,
-        projects.reviewed(context, environment, judged) if environment.project else judged,
-        context.assumed,
-    )
     if environment.project:
+        record(diagnosis, projects.reviewed(context, environment, judged), context.assumed)
         diagnosis.findings = [projects.with_fixes_for_files(each, environment) for each in diagnosis.findings]
+    else:
+        record(diagnosis, judged, context.assumed)
     if environment.is_program:
         # Only an environment has a journal.
         diagnosis.findings = [
@@ -130,10 +122,10 @@ def _environment(context: CheckContext, environment: Environment) -> Diagnosis:
 
 
 def _with_reversal(environment: Environment, finding: Finding) -> Finding:
-    undone = [each for each in environment.reverted if each.cause == finding.cause][-1:]
-    return finding.with_evidence(
-        *(f"run {each.run} fixed this, and {each.gone} is gone again" for each in undone)
-    )
+    for each in reversed(environment.reverted):
+        if each.cause == finding.cause:
+            return finding.with_evidence(f"run {each.run} fixed this, and {each.gone} is gone again")
+    return finding
 
 
 def _checked(check: Callable[[Cause], Iterable[Observation]]) -> Iterator[Observation]:

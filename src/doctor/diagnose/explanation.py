@@ -1,7 +1,9 @@
 """Logs and what they show, as a report."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from doctor.advice.printing import with_commands
@@ -17,13 +19,16 @@ from doctor.logs.streams import follow
 from doctor.logs.unexplained import Unexplained, unexplained
 from doctor.logscan.facts import LABELS
 from doctor.logscan.outcome import LastError
-from doctor.logscan.source import Source
+from doctor.logscan.source import Cells, Source
 from doctor.model.errors import ExitCode
 from doctor.model.findings import Finding, ShownByRun, Unknown
 from doctor.model.project_files import kind_of
 from doctor.model.snapshot.machine import Machine
 from doctor.model.text import command_line
 from doctor.stack.context import Assumptions, CheckContext
+
+# How the log reader refers to a line. A quoted traceback has `, line 3`, which stays.
+_CITATION = r"(?:^|(?<=consequence of )|(?<=continued, and ))([Ll])ine (\d+)(?=[:.]| is )"
 
 
 @dataclass
@@ -33,6 +38,12 @@ class Log:
     last_error: LastError | None
     reading: Reading
     unexplained: Unexplained | None = None
+    # Only a notebook has them.
+    cells: Cells | None = None
+
+    def citation(self, line_number: int) -> str:
+        """A notebook is cited by its cells, where a log is cited by its lines."""
+        return f"cell {self.cells.place(line_number)[0]}" if self.cells else f"line {line_number}"
 
 
 def read_log(
@@ -49,16 +60,14 @@ def read_log(
     nowhere = Machine("", "")
     environments = [target for target in scanned.targets if target.environment] if scanned else []
     place = environments[0] if len(environments) == 1 else None
-    known = (
-        known_facts(place.context, place.environment)
-        if place
-        else known_facts(CheckContext(nowhere, nowhere, assumed))
-    )
+    context = place.context if place else CheckContext(nowhere, nowhere, assumed)
+    environment = place.environment if place else None
+    known = known_facts(context, environment)
     reading = follow(source, known, tell) if tell and source.is_stream else read_chunks(source, known)
     reading = look_closer(reading, place) if place and reading.traceback else reading
     diagnosis = Diagnosis(f"log:{source.path}", "log", source.name)
     cut_short = [Unknown("The end of the log", source.cut_short)] if source.cut_short else []
-    outside, broken = outside_findings(reading, assumed.records_for(place.environment if place else None))
+    outside, broken = outside_findings(reading, assumed.records_for(environment))
     findings = [*(_with_scans_fixes(finding, scanned) for finding in reading.findings), *outside]
     record(diagnosis, [*findings, *reading.ruled_out, *cut_short, *broken], assumed)
     diagnosis.unknowns += [plugin.unknown for plugin in reading.plugins if not plugin.reading.findings]
@@ -73,7 +82,19 @@ def read_log(
         why = f"Line {failure.line_number} is {what} that no known cause explains. {failure.next_step}"
         diagnosis.unknowns.append(Unknown("The cause of the failure", why, needed=not diagnosis.findings))
     facts = {name: reading.facts[name] for name in LABELS if name in reading.facts}
-    return Log(diagnosis, facts, reading.last_error, reading, failure)
+    if source.cells:
+        _cite_cells(diagnosis, source.cells)
+    return Log(diagnosis, facts, reading.last_error, reading, failure, source.cells)
+
+
+def _cite_cells(own: Diagnosis, cells: Cells) -> None:
+    def cell(line: re.Match[str]) -> str:
+        return f"{'Cell' if line[1] == 'L' else 'cell'} {cells.place(int(line[2]))[0]}"
+
+    cited = partial(re.sub, _CITATION, cell)
+    own.findings = [replace(each, evidence=list(map(cited, each.evidence))) for each in own.findings]
+    own.ruled_out = [replace(each, why=cited(each.why)) for each in own.ruled_out]
+    own.unknowns = [replace(each, why=cited(each.why)) for each in own.unknowns]
 
 
 def still_set_up_for(log: Log, target: Diagnosis) -> Iterator[Finding]:
@@ -87,21 +108,16 @@ def still_set_up_for(log: Log, target: Diagnosis) -> Iterator[Finding]:
 def _with_scans_fixes(finding: Finding, scanned: Report | None) -> Finding:
     """A scan has read what a log only hints at, so where it shows the same cause, its fixes are the advice."""
     for target, found in _same_cause(finding, scanned):
-        if found.fixes and (context := target.context) and (environment := target.environment):
-            return replace(
-                finding, fixes=[with_commands(o, Shell(), context, environment) for o in found.fixes]
-            )
-        if found.fixes:
-            return replace(finding, fixes=found.fixes)
+        fixes = found.fixes
+        if target.context and target.environment:
+            fixes = [with_commands(offer, Shell(), target.context, target.environment) for offer in fixes]
+        if fixes:
+            return replace(finding, fixes=fixes)
     return finding
 
 
 def _same_cause(finding: Finding, scanned: Report | None) -> list[tuple[Diagnosis, Finding]]:
     return confirmations(finding, (target for target in scanned.targets if target.context)) if scanned else []
-
-
-def _needs_a_run(finding: Finding) -> bool:
-    return all_causes()[finding.cause].needs_a_run and not finding.origin
 
 
 @dataclass
@@ -125,14 +141,11 @@ class Explanation:
     def exit_code(self) -> ExitCode:
         if self.findings:
             return ExitCode.ERROR
-        return (
-            ExitCode.NO_VERDICT
-            if any(log.diagnosis.status == "unknown" for log in self.logs)
-            else ExitCode.OK
-        )
+        is_open = any(log.diagnosis.status == "unknown" for log in self.logs)
+        return ExitCode.NO_VERDICT if is_open else ExitCode.OK
 
     def can_be_scanned_for(self, finding: Finding) -> bool:
-        return not _needs_a_run(finding)
+        return bool(finding.origin) or not all_causes()[finding.cause].needs_a_run
 
     def confirmations(self, finding: Finding) -> list[tuple[Diagnosis, Finding]]:
         return _same_cause(finding, self.scanned)

@@ -1,15 +1,13 @@
 """Runs of fixes that did not end, and the one command that ends each."""
 
-from dataclasses import dataclass
-
 from doctor.model.snapshot.environment import Environment
+from doctor.model.structs import Frozen
 from doctor.model.text import byte_size, command_line, listed
 from doctor.stack.commands import place_arguments
 from doctor.stack.context import CheckContext
 
 
-@dataclass(frozen=True)
-class Interruption:
+class Interruption(Frozen):
     summary: str
     command: str
     # False where it only left downloads behind. Nothing is then half changed, and `--fix` can go on.

@@ -52,6 +52,8 @@ def reviewed(
             yield Unknown(fact, why, each.subject, each.severity == "error")
         else:
             origin = project.origins.get("torch" if each.subject == "NVRTC" else each.subject)
+            if each.cause == "cpu-only-build" and each.subject != "torch" and each.severity == "error":
+                each = each.mitigated("the project asks for this build, and may mean it to run on the CPU")
             yield each.with_evidence(origin) if origin else each
 
 
@@ -91,8 +93,8 @@ def _old_gpus(context: CheckContext, environment: Environment) -> Iterator[Unkno
     """cuDNN's kernels are too large to read. Its versions tell only which ones are sure to have the old GPUs'."""
     old = [gpu for gpu in context.gpus if gpu.capability < _TURING]
     sure = SpecifierSet(table("libraries")["cuda"]["libcudnn"]["before_turing"])
-    for package in environment.packages if old else ():
-        if package.name.startswith("nvidia-cudnn-cu") and package.version not in sure:
+    for package in environment.packages:
+        if old and package.name.startswith("nvidia-cudnn-cu") and package.version not in sure:
             why = f"They were not read, and only releases {sure} are known to have them."
             yield Unknown(f"Whether cuDNN {package.version} has kernels for the {old[0]}", why, package.name)
 
@@ -117,7 +119,7 @@ def with_fixes_for_files(finding: Finding, environment: Environment) -> Finding:
         and any(s.replaces_packages for fix in fixes for s in fix.steps)
     ):
         is_file = environment.project and environment.name == environment.project.file
-        command = command_line(["doctor", "install", *["-r"] * bool(is_file), environment.name])
+        command = command_line(["doctor", "install", *(["-r"] if is_file else []), environment.name])
         summary = "Install it as of its date, with builds that suit the GPU. Its files stay as they are."
         fixes.insert(0, Offer("install-project", "manual", summary, instructions=[command]))
     return replace(finding, fixes=fixes)

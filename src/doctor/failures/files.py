@@ -14,7 +14,6 @@ from packaging.requirements import Requirement
 from doctor.failures.conditions import names_in, placeholders_in
 from doctor.failures.facts import fact_names
 from doctor.failures.record import SIGNS_OF_A_CAUSE, Fix, Kind, KnownFailure
-from doctor.logscan.phrases import cuda_code, raised
 from doctor.logscan.templates import fields_of
 from doctor.model.codec import decode
 from doctor.model.errors import UsageError
@@ -123,8 +122,11 @@ def _spelled_out(table: dict[str, Any]) -> dict[str, Any]:
     for key in table.keys() & {"messages", "raised", "errors", "beside", "unless"}:
         items = decode(list[str], table[key])
         table[key] = [each for item in items for each in _phrases(item)]
-    numbered = [each for code in decode(list[int], table.pop("cuda_errors", [])) for each in cuda_code(code)]
-    return table | {"messages": [*table.get("messages", []), *raised(*table.pop("raised", [])), *numbered]}
+    # In a note or a warning, the same phrase only announces a fallback.
+    raised = ["{Error:|Exception:|FATAL:}~~" + phrase for phrase in table.pop("raised", [])]
+    codes = decode(list[int], table.pop("cuda_errors", []))
+    numbered = [form.replace("CODE", str(code)) for code in codes for form in _phrases("@cuda-error-code")]
+    return table | {"messages": [*table.get("messages", []), *raised, *numbered]}
 
 
 def _phrases(item: str) -> list[str]:

@@ -96,9 +96,8 @@ class KnownFailure:
 
     def is_error_line(self, line: str, frames: str) -> bool:
         """`frames` holds a line `path:function` for each frame, with forward slashes."""
-        return any(self._regex(e).search(line) for e in self.errors) and bool(
-            self._regex(self.under).search(frames)
-        )
+        is_its_line = any(self._regex(pattern).search(line) for pattern in self.errors)
+        return is_its_line and bool(self._regex(self.under).search(frames))
 
     def compile(self) -> None:
         """Raises ValueError for a message or a regular expression that cannot be searched for."""

@@ -39,9 +39,17 @@ def dotted(capability: int) -> str:
     return f"{capability // 10}.{capability % 10}"
 
 
+def is_tegra(capability: int) -> bool:
+    return capability in generations() and generations()[capability].tegra
+
+
+def desktop_capabilities() -> list[int]:
+    return [capability for capability in generations() if not is_tegra(capability)]
+
+
 def shares_memory(capability: int) -> bool:
     """Jetson modules, Thor and the GB10 have no memory of their own."""
-    return capability in (101, 110, 121) or (capability in generations() and generations()[capability].tegra)
+    return capability in (101, 110, 121) or is_tegra(capability)
 
 
 def cpu_beside(gpu: str) -> str:

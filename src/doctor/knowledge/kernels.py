@@ -59,6 +59,10 @@ def general_targets(kernels: Mapping[str, int]) -> list[str]:
     return sorted(max(kernels, key=weight).split(), key=parse_target) if kernels else []
 
 
+def all_targets(kernels: Mapping[str, int]) -> list[str]:
+    return sorted({name for group in kernels for name in group.split()}, key=parse_target)
+
+
 def library_support(kernels: Mapping[str, int], gpu: int) -> Support:
     general = support(general_targets(kernels), gpu)
     if general:

@@ -28,20 +28,19 @@ def wheel_for(name: str, cuda_major: str) -> LibraryWheel | None:
     row = table("libraries")["cuda"].get(stem)
     if not row or not version[:1].isdigit() or not cuda_major.isdigit():
         return None
+    major = version.partition(".")[0]
     if stem in ("libcudart", "libcublas", "libcublasLt", "libnvrtc", "libnvJitLink") or row["wheel"] == "npp":
-        cuda_major = version.partition(".")[0]
-    if (stem, version.partition(".")[0]) in (("libcufft", "10"), ("libcusparse", "11")):
+        cuda_major = major
+    if (stem, major) in (("libcufft", "10"), ("libcusparse", "11")):
         cuda_major = "11"
     merged = int(cuda_major) >= 13 and not row.get("apart")
     wheel = f"nvidia-{row['wheel']}" if merged else f"nvidia-{row['wheel']}-cu{cuda_major}"
     # Where the wheel's name does not tell the library's major version, its own version does.
-    wanted = (
-        f"=={version.partition('.')[0]}.*" if stem == "libcudnn" or (merged and stem != "libcufile") else ""
-    )
+    if stem == "libcudnn" or (merged and stem != "libcufile"):
+        wheel += f"=={major}.*"
+    folder = f"cu{cuda_major}" if merged else row["folder"]
     inside = "lib" if unix_name(name) == name else "bin/x86_64" if merged else "bin"
-    return LibraryWheel(
-        wheel + wanted, f"nvidia/{f'cu{cuda_major}' if merged else row['folder']}/{inside}/{name}"
-    )
+    return LibraryWheel(wheel, f"nvidia/{folder}/{inside}/{name}")
 
 
 def with_companions(name: str, cuda_major: str) -> list[str]:
@@ -57,6 +56,12 @@ def with_companions(name: str, cuda_major: str) -> list[str]:
     return names if unix_name(name) == name else [each[3:].replace(".so.", "64_") + ".dll" for each in names]
 
 
+def debian_package(library: str) -> str:
+    """Empty where the table has none."""
+    packages: dict[str, str] = table("libraries")["debian"]
+    return packages.get(library) or packages.get(library.partition(".")[0], "")
+
+
 def install_commands(names: list[str], families: list[str]) -> list[str]:
     if any(name.lower().startswith(_VISUAL_CPP) for name in names):
         return [
@@ -65,8 +70,7 @@ def install_commands(names: list[str], families: list[str]) -> list[str]:
         ]
     if "windows" in families:
         return [f"Install the program that {listed(names)} comes with, or another build of this package."]
-    debian = table("libraries")["debian"]
-    packages = [debian.get(name) or debian.get(name.partition(".")[0]) for name in names]
+    packages = list(map(debian_package, names))
     if "debian" in families and all(packages):
         return [f"sudo apt install {' '.join(dict.fromkeys(packages))}"]
     if set(packages) == {"ffmpeg"}:

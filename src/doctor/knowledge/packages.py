@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 
 from doctor.knowledge.frameworks import Row, rows
-from doctor.knowledge.kernels import Support, library_support
+from doctor.knowledge.kernels import Support, general_targets, library_support, parse_target
 from doctor.model.snapshot.environment import Environment, Library, Package
 from doctor.remote.formats.cuda_names import is_nvidias
 
@@ -49,6 +49,12 @@ def deciding_libraries(package: Package) -> list[Library]:
     if known(package.name).essential:
         return [library for library in essential_libraries(package) if library.kernels]
     return [library for library in kernel_libraries(package) if library.is_main] or kernel_libraries(package)
+
+
+def package_targets(package: Package) -> list[str]:
+    """Those of its deciding libraries' general kernels, the oldest first."""
+    targets = {name for library in deciding_libraries(package) for name in general_targets(library.kernels)}
+    return sorted(targets, key=parse_target)
 
 
 def package_support(package: Package, gpu: int) -> Support | None:

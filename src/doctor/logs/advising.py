@@ -1,4 +1,4 @@
-"""The fixes for a log's finding: those of the records that matched, printed for the log's shell and place."""
+"""A log's finding with its fixes: those of the records that matched, printed for the log's shell and place."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,10 +11,13 @@ from doctor.advice.log_pins import usable
 from doctor.advice.other_makers import for_the_maker, pointer
 from doctor.failures.conditions import Facts, filled, holds
 from doctor.failures.files import shared_fixes
-from doctor.failures.record import Fix, Order
-from doctor.logs.matching import Match
-from doctor.model.findings import Finding, Offer
+from doctor.failures.record import Fix, KnownFailure, Order
+from doctor.logs.matching import Match, error_matches
+from doctor.logs.ranking import summary_of
+from doctor.logscan.outcome import LastError
+from doctor.model.findings import Finding, Offer, Severity
 from doctor.model.instructions import Instruction
+from doctor.model.raised import Raised
 
 _MOST_OFFERS = 5
 _OF_A_PACKAGE = ("package-missing", "version-skew", "package-conflict")
@@ -46,12 +49,30 @@ def advised(finding: Finding, facts: Facts, matches: Sequence[Match], message: s
         offers = [*printed([log.by_hand("Do as the message says.", stated)], log), *offers]
     last_resort = "Run `doctor` on that machine: the fix depends on what is installed there."
     offers = offers or [log.by_hand(pointer(facts["maker"]) if "maker" in facts else last_resort)]
-    return replace(
-        finding,
-        fixes=offers,
-        record=record.id if record else "",
-        origin=record.origin if record else "",
-    )
+    finding = replace(finding, fixes=offers)
+    return replace(finding, record=record.id, origin=record.origin) if record else finding
+
+
+def finding_on(match: Match, number: int, line: str, facts: Facts, severity: Severity = "error") -> Finding:
+    """The finding of one record on one line."""
+    summary, evidence = summary_of(match.failure, {**facts, **match.values}), [f"line {number}: {line}"]
+    found = Finding(severity, summary, evidence, cause=match.failure.cause, line_number=number, line=line)
+    return advised(found, facts, [match])
+
+
+def last_error_finding(
+    failures: Sequence[KnownFailure], error: LastError, traceback: list[Raised], facts: Facts
+) -> Finding | None:
+    """Judges the error that a log ends with by its class, the code that raised it and the log's facts."""
+    lines = [*((raised.line_number, raised.line) for raised in traceback), (error.line_number, error.line)]
+    # A wrapper ends with a colon, and gives the error that it has caught on a later line.
+    for raised in (raised for raised in traceback if raised.line.endswith(":")):
+        later = enumerate(raised.message.split("\n"), raised.line_number)
+        lines += [(number, text.strip()) for number, text in later if text.strip()][1:2]
+    for number, line in lines:
+        for match in error_matches(failures, line, traceback, facts):
+            return finding_on(match, number, line, facts)
+    return None
 
 
 def offers_of(fixes: Sequence[Fix], log: LogContext) -> list[Offer]:
@@ -77,9 +98,8 @@ def stated_fix(message: str) -> Instruction | None:
     if not (found := re.search(_PIP_COMMAND, message)):
         return None
     wanted = found[2].rstrip(".")
-    return Instruction(
-        "pip", f"install {found[1]}" + (wanted if re.fullmatch(r"[\w.-]+", wanted) else f'"{wanted}"')
-    )
+    quoted = wanted if re.fullmatch(r"[\w.-]+", wanted) else f'"{wanted}"'
+    return Instruction("pip", f"install {found[1]}{quoted}")
 
 
 def _wanted(instruction: Instruction) -> str:

@@ -7,8 +7,8 @@ from doctor.failures.conditions import Facts, holds
 from doctor.failures.facts import package_at_fault, with_derived
 from doctor.failures.record import KnownFailure
 from doctor.logscan.search import Sightings
-from doctor.logscan.tracebacks import Raised
 from doctor.logscan.window import Hit
+from doctor.model.raised import Raised
 
 _INNERMOST = 30
 

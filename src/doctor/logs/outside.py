@@ -1,15 +1,13 @@
 """Matches the records of a team or of an installed package, after doctor's own have had their say."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from doctor.causes import all_causes
 from doctor.failures.files import outside_records
 from doctor.failures.record import KnownFailure
-from doctor.logs.advising import advised
-from doctor.logs.last_error import last_error_finding
+from doctor.logs.advising import finding_on, last_error_finding
 from doctor.logs.matching import message_matches
-from doctor.logs.ranking import summary_of
 from doctor.logs.reading import Reading
 from doctor.logscan.search import Searcher
 from doctor.model.findings import Finding, Unknown
@@ -23,30 +21,19 @@ def outside_findings(reading: Reading, files: Mapping[str, str]) -> tuple[list[F
         broken += [
             Unknown("Whether a record matches", f"It was skipped. {why}", needed=False) for why in faults
         ]
-        for found in filter(None, (next(_matches(record, reading), None) for record in records)):
+        for found in filter(None, (_finding(record, reading) for record in records)):
             mark = f"this is the record {found.record} in {origin}, and not one of doctor's own"
             findings.append(replace(found.with_evidence(mark), subject=found.record))
     return findings, broken
 
 
-def _matches(record: KnownFailure, reading: Reading) -> Iterator[Finding]:
-    error = None if reading.went_on else reading.last_error
+def _finding(record: KnownFailure, reading: Reading) -> Finding | None:
+    error, facts = None if reading.went_on else reading.last_error, reading.facts
     if record.errors:
-        yield from filter(
-            None, [error and last_error_finding([record], error, reading.traceback, reading.facts)]
-        )
-        return
+        return last_error_finding([record], error, reading.traceback, facts) if error else None
     for window in reading.endings:
-        for hit, match in message_matches(
-            record, Searcher([record.sign]).search([window.text]), reading.facts
-        ):
+        for hit, match in message_matches(record, Searcher([record.sign]).search([window.text]), facts):
+            is_error = record.kind == "error" and not (hit.in_warning or reading.went_on)
             number = window.first_line + hit.line_number - 1
-            finding = Finding(
-                "error" if record.kind == "error" and not (hit.in_warning or reading.went_on) else "warning",
-                summary_of(record, reading.facts | match.values),
-                [f"line {number}: {hit.line}"],
-                cause=record.cause,
-                line_number=number,
-                line=hit.line,
-            )
-            yield advised(finding, reading.facts, [match])
+            return finding_on(match, number, hit.line, facts, "error" if is_error else "warning")
+    return None

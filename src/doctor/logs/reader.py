@@ -9,10 +9,9 @@ from functools import cache
 from doctor.advice.log_context import LogContext
 from doctor.causes import all_causes
 from doctor.failures.files import known_failures
-from doctor.failures.record import SIGNS_OF_A_CAUSE
+from doctor.failures.record import SIGNS_OF_A_CAUSE, KnownFailure
 from doctor.knowledge.gpus import dotted
-from doctor.logs.advising import advised, printed
-from doctor.logs.last_error import last_error_finding
+from doctor.logs.advising import advised, last_error_finding, printed
 from doctor.logs.matching import error_matches
 from doctor.logs.plugins import about_plugin, own_requirements
 from doctor.logs.ranking import Ranking
@@ -31,8 +30,9 @@ from doctor.logscan.plugins import failed_loads
 from doctor.logscan.search import Searcher, Sightings
 from doctor.logscan.setting import setting_in, settled
 from doctor.logscan.signs import Sign
-from doctor.logscan.tracebacks import Raised, last_traceback
+from doctor.logscan.tracebacks import last_traceback
 from doctor.model.findings import Finding
+from doctor.model.raised import Raised
 from doctor.model.snapshot.environment import Environment
 from doctor.model.snapshot.machine import LogLine
 from doctor.stack.context import CheckContext
@@ -52,11 +52,11 @@ def read_text(
 ) -> Reading:
     """What a program's output shows, given where it ran. The fixes are manual: text alone never drives a repair."""
     reading = read_chunks([output.encode(errors="replace")], known_facts(context, environment))
-    manual = [[replace(offer, safety="manual", steps=[]) for offer in f.fixes] for f in reading.findings]
-    findings = [
-        replace(finding, fixes=fixes) for finding, fixes in zip(reading.findings, manual, strict=True)
+    reading.findings = [
+        replace(found, fixes=[replace(offer, safety="manual", steps=[]) for offer in found.fixes])
+        for found in reading.findings
     ]
-    return replace(reading, findings=findings)
+    return reading
 
 
 def read_chunks(chunks: Iterable[bytes], known: dict[str, str] | None = None) -> Reading:
@@ -88,14 +88,11 @@ def read_sightings(seen: Sightings, known: dict[str, str] | None) -> Reading:
     ]
     for load in loads:
         text = "\n".join(text for _, text in load.lines).encode(errors="replace")
-        plugin = Plugin(
-            load.folder, _read(searcher().search([text]), reading.facts), [n for n, _ in load.lines]
-        )
-        if (lack := plugin.reading.lack) and lack.kind == "name" and not plugin.reading.findings:
+        its_own = _read(searcher().search([text]), reading.facts)
+        if (lack := its_own.lack) and lack.kind == "name" and not its_own.findings:
             # A plug-in is published code, and no typing error of the person's.
-            plugin.reading = with_blame(
-                plugin.reading, Blame(lack, "", lack.module.partition(".")[0], ()), None
-            )
+            its_own = with_blame(its_own, Blame(lack, "", lack.module.partition(".")[0], ()), None)
+        plugin = Plugin(load.folder, its_own, [number for number, _ in load.lines])
         reading.plugins.append(plugin)
         for found in plugin.reading.findings[:1]:
             own = printed(own_requirements(plugin, found.cause), LogContext(found.cause, reading.facts))
@@ -107,8 +104,9 @@ def _read(seen: Sightings, known: dict[str, str] | None) -> Reading:
     error = last_error(seen.endings, _ignored())
     raising = last_traceback(seen.endings, error)
     complaint = None if error else last_complaint(seen.endings[-1], _ignored())
-    facts = settled(_facts(seen, error or complaint, raising) | (known or {}))
-    ranking = Ranking(known_failures(), seen, facts, error)
+    sighted = [failure for failure in known_failures() if failure.sign in seen.of]
+    facts = settled(_facts(seen, sighted, error or complaint, raising) | (known or {}))
+    ranking = Ranking(sighted, seen, facts, error)
     gpus = [facts["gpu"]] if "gpu" in facts else []
     findings = [replace(advised(f, facts, ranking.matches[f.cause]), gpus=gpus) for f in ranking.findings]
     if complaint and not findings:
@@ -129,16 +127,19 @@ def _read(seen: Sightings, known: dict[str, str] | None) -> Reading:
     if error and is_open and (ended := last_error_finding(known_failures("error"), error, traceback, facts)):
         others = [other for other in reading.findings if other.cause != ended.cause]
         reading.findings = [replace(ended, gpus=gpus), *others]
-    has_used_gpu = any("gpu-hidden" in each.rules_out and each.sign in seen.of for each in known_failures())
+    has_used_gpu = any("gpu-hidden" in each.rules_out for each in sighted)
     if not (reading.findings or has_used_gpu):
         reading.doubt = last_doubt(seen.endings[-1])
     return reading
 
 
-def _facts(seen: Sightings, error: LastError | None, chain: list[Raised]) -> dict[str, str]:
-    always = (each for each in known_failures("harmless") if not each.when)
+def _facts(
+    seen: Sightings, sighted: list[KnownFailure], error: LastError | None, chain: list[Raised]
+) -> dict[str, str]:
+    always = (each for each in sighted if each.kind == "harmless" and not each.when)
     harmless = {hit.line_number for each in always for hit in seen.hits(each.sign)}
-    hits = (hit for each in known_failures(*SIGNS_OF_A_CAUSE, "wrapper") for hit in seen.hits(each.sign))
+    grave = (each for each in sighted if each.kind in (*SIGNS_OF_A_CAUSE, "wrapper"))
+    hits = (hit for each in grave for hit in seen.hits(each.sign))
     failing = [f"{hit.frame}\n{hit.line}" for hit in hits if hit.line_number not in harmless]
     failing += [f"{frame.path}\n{frame.source}" for raised in chain for frame in raised.frames]
     failing += [error.line] if error else []
@@ -169,9 +170,9 @@ def with_blame(reading: Reading, blamed: Blame | None, environment: Environment 
             if judge and (found := judge(blamed, environment)):
                 found = found.with_evidence(*filter(None, [blamed.lack.why]))
                 return with_finding(reading, replace(found, cause=cause.id), blamed.lack.raised)
-    return replace(
-        reading, findings=[found for found in reading.findings if not _is_on_the_lack(reading, found)]
-    )
+    plugins = [plugin.name for plugin in reading.plugins]
+    kept = [f for f in reading.findings if f.cause not in _OF_A_LACK or not f.subject or f.subject in plugins]
+    return replace(reading, findings=kept)
 
 
 def with_finding(reading: Reading, found: Finding, raised: Raised) -> Reading:
@@ -189,11 +190,6 @@ def with_finding(reading: Reading, found: Finding, raised: Raised) -> Reading:
     return replace(reading, findings=[found, *others])
 
 
-def _is_on_the_lack(reading: Reading, found: Finding) -> bool:
-    is_a_plugins = any(plugin.name == found.subject for plugin in reading.plugins)
-    return found.cause in _OF_A_LACK and bool(found.subject) and not is_a_plugins
-
-
 def excerpt(text: str, context: CheckContext) -> list[LogLine]:
     """The lines that a verdict on this log needs. The rest stays out of snapshots, since it may hold anything."""
     data = [text.encode(errors="replace")]
@@ -204,23 +200,17 @@ def excerpt(text: str, context: CheckContext) -> list[LogLine]:
     lines, error = text.split("\n"), last_error(seen.endings, _ignored())
     centres = {hit.line_number for sighting in seen.of.values() for hit in sighting.hits}
     centres |= {len(lines), error.line_number if error else len(lines)}
-    wanted = {
-        number for centre in centres for number in range(centre - _LINES_AROUND, centre + _LINES_AROUND + 1)
-    }
-    return [
-        LogLine(number, line) for number, line in enumerate(lines, 1) if number in wanted and line.strip()
-    ]
+    wanted = {centre + step for centre in centres for step in range(-_LINES_AROUND, _LINES_AROUND + 1)}
+    return [LogLine(at, line) for at, line in enumerate(lines, 1) if at in wanted and line.strip()]
 
 
 def known_facts(context: CheckContext | None, environment: Environment | None = None) -> dict[str, str]:
     facts: dict[str, str | None] = {}
     if context:
         facts["driver"] = context.driver_version
-        facts["container"] = (
-            "yes" if context.machine is not context.host or context.machine.platform.in_container else None
-        )
         platform = context.machine.platform
         seen = {"windows": platform.system == "Windows", "wsl": platform.wsl}
+        seen |= {"container": context.machine is not context.host or platform.in_container}
         seen |= {"kubernetes": platform.in_kubernetes and platform.in_container}
         facts |= {name: "yes" for name, is_so in seen.items() if is_so}
         facts["maker"] = None if context.has_gpu else platform.other_maker

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from doctor.logs.matching import Match
 from doctor.logscan.outcome import LastError
-from doctor.logscan.tracebacks import Raised
 from doctor.logscan.window import Window
 from doctor.model.findings import Finding, RuledOut, Unknown
+from doctor.model.raised import Raised
 from doctor.tracebacks.missing_names import Lack
 
 

@@ -1,1 +1,1 @@
-"""Reads a failure log and names its cause. Every scan imports `signs`, so nothing is imported here."""
+"""Finds known messages, facts and the last traceback in the text of a log."""

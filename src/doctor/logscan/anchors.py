@@ -45,7 +45,7 @@ class Finder:
         self.common: list[bytes] = []
 
     def rare_words(self, text: bytes) -> dict[bytes, list[int]]:
-        """Where each starts."""
+        """Each word that is not common, with the places in the text at which it starts."""
         if self._counts.total() > _MOST_MATCHES:
             repeated = [word for word, count in self._counts.items() if count >= _OFTEN]
             self._counts.clear()

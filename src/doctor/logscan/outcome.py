@@ -130,8 +130,7 @@ def last_complaint(ending: Window, ignored: Ignored) -> LastError | None:
 def last_doubt(ending: Window) -> LastError | None:
     """For a log with no failure: a line that says that the work hangs, or has stayed on the CPU."""
     for start in _last_starts(_DOUBT, ending.text):
-        number, _, line = ending.line_at(start)
-        return LastError(ending.offset + len(squeezed(ending.text[:start])), number, line, unrelated=False)
+        return _on_line(ending, start)
     return None
 
 
@@ -153,11 +152,8 @@ def _error_at(window: Window, start: int, ignored: Ignored, wrappers: bool) -> L
     if any(template(text).regex.search(letters) for text in known):
         return None
     # A warning may share the line, after the exception's text.
-    own = (
-        own[: len(before)] + re.split(r"(?i)warn", own[len(before) :])[0]
-        if re.match(_EXCEPTION, message)
-        else own
-    )
+    if is_exception := bool(re.match(_EXCEPTION, message)):
+        own = own[: len(before)] + re.split(r"(?i)warn", own[len(before) :])[0]
     if re.search(r"(?i)(?<!NCCL )\bwarn|userwarning" if wrappers else _NOT_THE_ERROR, own):
         return None
     # An object that was never finished fails again when it is thrown away.
@@ -165,8 +161,10 @@ def _error_at(window: Window, start: int, ignored: Ignored, wrappers: bool) -> L
         return None
     text = message.decode(errors="replace")
     unrelated = bool(re.search(_UNRELATED, text)) and not re.search(_GPU_WORDS, text)
-    is_exception = bool(re.match(_EXCEPTION, message))
+    return _on_line(window, start, unrelated, is_exception)
+
+
+def _on_line(window: Window, start: int, unrelated: bool = False, is_exception: bool = False) -> LastError:
     number, _, line = window.line_at(start)
-    return LastError(
-        window.offset + len(squeezed(window.text[:start])), number, line, unrelated, is_exception
-    )
+    position = window.offset + len(squeezed(window.text[:start]))
+    return LastError(position, number, line, unrelated, is_exception)

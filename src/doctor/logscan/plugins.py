@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import re2
 
-from doctor.logscan.tracebacks import Raised, exceptions_in, lines_between
+from doctor.logscan.tracebacks import exceptions_in, lines_between
 from doctor.logscan.window import Window
+from doctor.model.raised import Raised
 
 # ComfyUI has custom_nodes, the web UIs have extensions.
 _FOLDERS = "custom_nodes|extensions|plugins"

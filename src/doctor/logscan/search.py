@@ -94,10 +94,8 @@ class Search:
             del self._held[:end]
             self._beginning = self._beginning or window.shown[:_SAMPLE]
             words = self._search(window, self._seen, _COMMON_RULES)
-            if any(
-                word in window.squeezed if word in self._finder.common else word in words
-                for word in _ERROR_WORDS
-            ):
+            common = self._finder.common
+            if any(word in (window.squeezed if word in common else words) for word in _ERROR_WORDS):
                 self._endings.append(window)
 
     def so_far(self) -> Sightings:
@@ -112,9 +110,8 @@ class Search:
         found = {sign: each for sign, each in seen.items() if each.hits}
         for sighting in found.values():
             sighting.hits.sort(key=lambda hit: hit.position)
-        around = (
-            sighting.hits[0].around for sighting in found.values() if window.offset or len(rest) > _SAMPLE
-        )
+        is_long = window.offset or len(rest) > _SAMPLE
+        around = [sighting.hits[0].around for sighting in found.values()] if is_long else []
         parts = [self._beginning or window.shown[:_SAMPLE], window.shown[-_SAMPLE:], *around]
         return Sightings(found, [*self._endings, window][-3:], b"\n".join(dict.fromkeys(parts)))
 

@@ -78,9 +78,8 @@ class Source:
             is_blank = is_blank and not chunk.strip(b" \t\r\n\0")
             yield chunk
         if is_blank:
-            raise UsageError(
-                f"{self.name} is {'damaged' if self.cut_short else 'empty'}: there is no log to read."
-            )
+            state = "damaged" if self.cut_short else "empty"
+            raise UsageError(f"{self.name} is {state}: there is no log to read.")
 
     def _outputs(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """Of a notebook, what its cells printed. One that is cut short or very large is read like any other text."""
@@ -155,10 +154,7 @@ def _printed_by_cells(data: bytearray) -> list[_Printed] | None:
     """In the order in which they ran. None for what is no notebook."""
     try:
         cells = enumerate(json.loads(data)["cells"], 1)
-        ran = [(number, cell) for number, cell in cells if cell.get("outputs")]
-        ran = [
-            each for each in ran if not re.match(r"!.*\bdoctor explain ", "".join(each[1].get("source", "")))
-        ]
+        ran = [(number, cell) for number, cell in cells if cell.get("outputs") and not _runs_doctor(cell)]
         if all(cell.get("execution_count") for _, cell in ran):
             ran.sort(key=lambda each: each[1]["execution_count"])
         return [
@@ -171,6 +167,10 @@ def _printed_by_cells(data: bytearray) -> list[_Printed] | None:
         ]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
+
+
+def _runs_doctor(cell: dict[str, Any]) -> bool:
+    return bool(re.match(r"!.*\bdoctor explain ", "".join(cell.get("source", ""))))
 
 
 def _text_of(output: dict[str, Any]) -> str:

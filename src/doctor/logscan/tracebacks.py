@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 import re2
@@ -10,6 +10,7 @@ import re2
 from doctor.logscan.cleaning import without_prefixes
 from doctor.logscan.outcome import LastError
 from doctor.logscan.window import Window
+from doctor.model.raised import Frame, Raised
 from doctor.model.text import printable
 
 _LINES_BEFORE, _LINES_WITHOUT_FRAMES = 3000, 100
@@ -28,54 +29,14 @@ _MARKS = (
 )
 _REPORTED = r"(?:Exception Type:\** *(?P<kind>[\w.]+)|Error occurred when executing [^:]{1,80}:)\s*$"
 _AFTER_A_REPORT = r"System Information|Traceback \(most|Error: "
+_FAILED_IMPORT = r"cannot import name .+|No module named .+"
+_ONLY_NAMED = r"\b(?:except|raise|class)\b|[Ww]arn"
 _CRASH = r"Fatal Python error: (Abort|Segmentation|Illegal|Bus)"
 # A path that was copied from Colab or Jupyter comes as a Markdown link.
 _LINK = r"\[([^\[\]\s]{1,400})\]\(https?://[^\s()]{1,500}\)"
 _QUOTES = str.maketrans("\u201c\u201d\u2018\u2019\\", "\"\"''/")
 # What programs raise in place of an error that they have caught.
 _RERAISED = ("ImportError", "ModuleNotFoundError", "RuntimeError", "Exception")
-
-
-@dataclass(frozen=True)
-class Frame:
-    # With forward slashes.
-    path: str
-    function: str
-    source: str = ""
-
-    @property
-    def in_site(self) -> str | None:
-        """Its path under site-packages."""
-        found = re.search(r".*(?:site|dist)-packages/(.+)", self.path)
-        return found[1] if found else None
-
-    @property
-    def is_own(self) -> bool:
-        """The person's code: neither a package, nor Python's library, nor a launcher or generated code."""
-        if self.path.startswith("<"):
-            return self.path.startswith("<ipython") or (
-                self.path in ("<string>", "<stdin>") and self.function == "<module>"
-            )
-        return not (self.in_site or re.search(r"/lib(?:64)?/python3[.\d]*t?/|/Lib/|/bin/[^/]+$", self.path))
-
-
-@dataclass(frozen=True)
-class Raised:
-    # The exception's class, or "crash".
-    kind: str
-    # With the lines that follow it.
-    message: str
-    # The outermost first.
-    frames: tuple[Frame, ...]
-    line_number: int
-    line: str
-    # How it follows from the exception before it: caused, during, or not at all.
-    link: str = ""
-
-    @property
-    def said(self) -> str:
-        """The message on one line and with one kind of quote, however it was wrapped or pasted."""
-        return " ".join(re.sub(r"(?m)^> ", "", self.message).replace('"', "'").split())
 
 
 def last_traceback(endings: list[Window], error: LastError | None) -> list[Raised]:
@@ -87,20 +48,14 @@ def last_traceback(endings: list[Window], error: LastError | None) -> list[Raise
     raised = exceptions_in(_in_pythons_order(lines))
     if error and (own := [each for each in raised if 0 <= error.line_number - each.line_number <= 1]):
         raised = raised[: raised.index(own[-1]) + 1]
-        raised[-1] = (
-            replace(raised[-1], line=error.line)
-            if raised[-1].line_number == error.line_number
-            else raised[-1]
-        )
+        if raised[-1].line_number == error.line_number:
+            raised[-1] = replace(raised[-1], line=error.line)
     # A wrapped line can hide an exception from the search for the last error.
     elif not (raised and raised[-1].frames and raised[-1].line_number > (error.line_number if error else 0)):
         # A program that has caught a failed import often prints only its text.
-        quoted = error and re.search(
-            r"cannot import name .+|No module named .+", error.line.translate(_QUOTES)
-        )
-        return (
-            [Raised("ImportError", quoted[0], (), error.line_number, error.line)] if error and quoted else []
-        )
+        if error and (quoted := re.search(_FAILED_IMPORT, error.line.translate(_QUOTES))):
+            return [Raised("ImportError", quoted[0], (), error.line_number, error.line)]
+        return []
     chain = [current := raised.pop()]
     while raised and (current.link == "caused" or (current.link == "during" and current.kind in _RERAISED)):
         earlier = raised.pop()
@@ -118,9 +73,8 @@ def _same(one: Frame, other: Frame) -> bool:
 
 def _lines_around(endings: list[Window], number: int) -> list[tuple[int, str]]:
     has_frames = any(re2.search(_ANY_FRAME, window.text) for window in endings)
-    return lines_between(
-        endings, number - (_LINES_BEFORE if has_frames else _LINES_WITHOUT_FRAMES), number + 400
-    )
+    before = _LINES_BEFORE if has_frames else _LINES_WITHOUT_FRAMES
+    return lines_between(endings, number - before, number + 400)
 
 
 def lines_between(endings: list[Window], first: int, end: int) -> list[tuple[int, str]]:
@@ -130,23 +84,20 @@ def lines_between(endings: list[Window], first: int, end: int) -> list[tuple[int
         lines = window.text.split(b"\n")
         for index in range(max(0, first - window.first_line), min(len(lines), end - window.first_line)):
             # A window begins in the middle of a line.
-            found[window.first_line + index] = max(
-                lines[index], found.get(window.first_line + index, b""), key=len
-            )
+            number = window.first_line + index
+            found[number] = max(lines[index], found.get(number, b""), key=len)
     parts = [
         (at, without_prefixes(part[:_LONGEST_LINE]).decode(errors="replace"))
         for at, line in sorted(found.items())
         for part in line.rstrip(b"\r").split(b"\r")[-_LINES_BEFORE:]
     ]
     is_markdown = not any(re.search(r"(?<!\\)_", text) for _, text in parts)
-    # A notebook's file has each line in quotes.
-    unquoted = (
-        (at, re.sub(r'^ *"(.*)",?$', r"\1", text)) for at, text in _unwrapped(_with_whole_paths(parts))
-    )
-    unlinked = ((at, re.sub(_LINK, r"\1", text)) for at, text in unquoted)
-    return [
-        (at, (text.replace("\\_", "_") if is_markdown else text).translate(_QUOTES)) for at, text in unlinked
-    ]
+    plain = []
+    for at, text in _unwrapped(_with_whole_paths(parts)):
+        # A notebook's file has each line in quotes.
+        text = re.sub(_LINK, r"\1", re.sub(r'^ *"(.*)",?$', r"\1", text))
+        plain.append((at, (text.replace("\\_", "_") if is_markdown else text).translate(_QUOTES)))
+    return plain
 
 
 def _with_whole_paths(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
@@ -213,9 +164,7 @@ def exceptions_in(lines: list[tuple[int, str]]) -> list[Raised]:
             # IPython prints the function's signature before its lines.
             source = re.sub(r"\A\(.*\)\n", "", text[mark.end() : end][:_LONGEST_LINE])
             frames.append(replace(_frame(mark), source=" ".join(source.split())))
-        elif not re.search(
-            r"\b(?:except|raise|class)\b|[Ww]arn", text[max(starts[index], mark.start() - 80) : mark.start()]
-        ):
+        elif not re.search(_ONLY_NAMED, text[max(starts[index], mark.start() - 80) : mark.start()]):
             message = "\n".join(text[mark.end() : mark.end() + _LONGEST_LINE].split("\n")[:4])
             message = message.partition("Traceback (most")[0]
             shown = printable(text[mark.start() : starts[index + 1]].strip())

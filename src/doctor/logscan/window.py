@@ -85,9 +85,8 @@ class Window:
         own = re.split(rb"[\r\n]", self.text[start : position + _LONGEST_LINE], maxsplit=1)[0].rstrip()
         if position - start > _LONGEST_PREFIX and len(own) >= _LONGEST_LINE - _LONGEST_PREFIX:
             # Redacted first: the excerpt may begin between a secret and its name.
-            lead = printable(_decoded(self.text[max(start, position - 2000) : position]))[-60:].partition(
-                " "
-            )[2]
+            lead = printable(_decoded(self.text[max(start, position - 2000) : position]))
+            lead = lead[-60:].partition(" ")[2]
             return number, "", _shortened(f"... {lead}{_decoded(own[position - start :])}")
         index = number - self.first_shown_line
         whole = self.shown.split(b"\n", index + 1)[index].rstrip() if index >= 0 else b""

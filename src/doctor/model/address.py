@@ -1,6 +1,6 @@
 """How to reach a machine again."""
 
-from dataclasses import dataclass
+from doctor.model.structs import Frozen
 
 # The kinds of machine that have GPUs of their own, and so make up a fleet, and what a report calls each.
 HOST_KINDS = {"host": "host", "job": "node", "pod": "pod"}
@@ -8,8 +8,7 @@ HOST_KINDS = {"host": "host", "job": "node", "pod": "pod"}
 _HOST_STEPS = ("ssh", "slurm", "job", "node", "pod")
 
 
-@dataclass(frozen=True)
-class Address:
+class Address(Frozen):
     """A path of (kind, name) pairs from the outside in. Each kind is also a flag. Empty: doctor's own machine."""
 
     path: tuple[tuple[str, str], ...] = ()
@@ -32,11 +31,10 @@ class Address:
 
     @property
     def arguments(self) -> list[str]:
-        return [
-            word
-            for kind, name in self.path
-            for word in ([f"--{kind}={name}"] if name.startswith("-") else [f"--{kind}", name])
-        ]
+        words = []
+        for kind, name in self.path:
+            words += [f"--{kind}={name}"] if name.startswith("-") else [f"--{kind}", name]
+        return words
 
     def to_json(self) -> dict[str, str]:
         return dict(self.path)

@@ -1,11 +1,12 @@
 """Something that is safe to repeat in an environment, and that shows a fault or shows that it is gone."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from doctor.model.structs import Frozen
 
-@dataclass(frozen=True)
-class Question:
+
+class Question(Frozen):
     """What a failure lacked, as something that an interpreter can be asked."""
 
     # Does the module import; has it the name; has the class the attribute; does the call take that keyword,
@@ -25,8 +26,7 @@ class Question:
     caller_function: str = ""
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(Frozen):
     """One process: a module of remote/smoke, or the line that --smoke-command gives. With neither, it is skipped."""
 
     stage: str = "check"
@@ -64,8 +64,7 @@ class Check:
         return f"`{shown}`" if shown else f"the smoke stage `{self.stage}`"
 
 
-@dataclass(frozen=True)
-class Guard:
+class Guard(Frozen):
     """What works now outside the environment's packages, and must still work after a fix."""
 
     check: Check

@@ -61,6 +61,8 @@ def _decoder(kind: Any, strict: bool) -> Decoder:
         return lambda value: None if value is None else present(value)
     if origin is Literal:
         return lambda value: _one_of(arguments, value)
+    if kind == list[str]:
+        return _texts
     if origin is list:
         return lambda value: _items(_decoder(arguments[0], strict), _exactly(list, value))
     if origin is dict:
@@ -89,9 +91,8 @@ def _record_decoder(kind: Any, strict: bool) -> Decoder:
                 raise ShapeError("is missing", f".{name}")
         if strict and (unknown := value.keys() - kinds.keys()):
             raise ShapeError("is not a known key", f".{min(unknown)}")
-        return kind(
-            **{k: _at(k, _decoder(kinds[k], strict), entry) for k, entry in value.items() if k in kinds}
-        )
+        known = (key for key in value if key in kinds)
+        return kind(**{key: _at(key, _decoder(kinds[key], strict), value[key]) for key in known})
 
     return decode_record
 
@@ -104,6 +105,13 @@ def _items(decoder: Decoder, values: list[Any]) -> list[Any]:
     except ShapeError as error:
         raise error.inside(f"[{len(decoded)}]") from None
     return decoded
+
+
+def _texts(values: Any) -> list[str]:
+    """Most values in a snapshot are these, so they skip the call for each item."""
+    if set(map(type, _exactly(list, values))) <= {str}:
+        return list(map(sys.intern, values))
+    return _items(_decoder(str, False), values)
 
 
 def _at(key: str, decoder: Decoder, value: Any) -> Any:

@@ -1,10 +1,9 @@
 """How two environments and their machines differ."""
 
-from dataclasses import dataclass
+from doctor.model.structs import Frozen
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(Frozen):
     # driver, gpu, system, python, package, library, variable or fix.
     kind: str
     name: str
@@ -18,8 +17,7 @@ class Difference:
         return f"{self.name} {self.a or '(none)'} -> {self.b or '(none)'}"
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Frozen):
     a: str
     b: str
     # Those that can matter come first.
@@ -28,8 +26,7 @@ class Comparison:
     worked: str = ""
 
 
-@dataclass(frozen=True)
-class LastWorked:
+class LastWorked(Frozen):
     when: str
     differences: int
     first: str

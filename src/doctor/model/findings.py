@@ -1,10 +1,11 @@
 """What a check or the log reader can say."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from doctor.model.checks import Check, Guard
 from doctor.model.instructions import Instruction
+from doctor.model.structs import Frozen
 
 if TYPE_CHECKING:
     from doctor.model.steps import Step
@@ -14,8 +15,7 @@ Status = Literal["ok", "warning", "error", "unknown"]
 Safety = Literal["safe", "disruptive", "manual"]
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(Frozen):
     """A recipe from fixes/, filled in with a finding's values."""
 
     id: str
@@ -29,8 +29,7 @@ class Offer:
     by_hand: list[Instruction] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class ShownByRun:
+class ShownByRun(Frozen):
     """Where a finding comes from something that ran, and not from a scan."""
 
     # The name of the environment that it ran in.
@@ -41,8 +40,7 @@ class ShownByRun:
     arguments: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Frozen):
     severity: Severity
     summary: str
     evidence: list[str] = field(default_factory=list)
@@ -89,8 +87,7 @@ class Finding:
         return replace(self.with_evidence(why), severity="warning")
 
 
-@dataclass(frozen=True)
-class RuledOut:
+class RuledOut(Frozen):
     """Something that looks alarming and is not the cause."""
 
     text: str
@@ -102,8 +99,7 @@ class RuledOut:
     is_ignored: bool = False
 
 
-@dataclass(frozen=True)
-class Unknown:
+class Unknown(Frozen):
     fact: str
     why: str
     subject: str = ""

@@ -1,8 +1,10 @@
-"""What a person can ask for: where to look, and how to fix."""
+"""What a person can ask for: where to look, and how to fix.
+
+These are needed before the probe can start, so they do without `dataclasses`, which is slow to import.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -11,8 +13,7 @@ DEFAULT_SECONDS = 60.0
 DEFAULT_FANOUT = 64
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """Where to look. With nothing named: this host, and what it holds."""
 
     pythons: Sequence[str] = ()
@@ -20,18 +21,18 @@ class Selection:
     # How long one machine may take to answer.
     seconds: float = DEFAULT_SECONDS
     # Places inside a host, by kind: {"container": ["api"]}. `pythons` are then inside those.
-    inner: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
+    inner: Mapping[str, Sequence[str]] = {}
     # Other hosts, as typed after the flag `host_kind`. All of the above is then looked for on each of them.
     hosts: Sequence[str] = ()
     host_kind: str = "ssh"
     # What `@name` stands for in them, from the config file.
-    groups: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
+    groups: Mapping[str, Sequence[str]] = {}
     # How many hosts are worked on at once.
     fanout: int = DEFAULT_FANOUT
     # Programs that are not Python. They are looked for wherever `pythons` are.
     programs: Sequence[str] = ()
     # All flags that lead to hosts, by kind: {"ssh": ["login"], "slurm": ["gpu"], "node": ["n1"]}.
-    host_flags: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
+    host_flags: Mapping[str, Sequence[str]] = {}
     # The GPUs that a project is resolved for. None: only its journal is wanted, which needs no network.
     gpus: Sequence[str] | None = ()
     # The Python that a project is judged or installed for, and the day that its requirements were meant for.
@@ -59,8 +60,7 @@ class Selection:
         return bool(self.pythons or self.programs) or self.names_inner_places
 
 
-@dataclass(frozen=True)
-class FixOptions:
+class FixOptions(NamedTuple):
     # Consent to disruptive fixes.
     yes: bool = False
     dry_run: bool = False

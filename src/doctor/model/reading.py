@@ -66,11 +66,7 @@ def read_text(path: str, title: str, limit: int) -> str:
         for block in chain([sample], rest, [b""]):
             if (size := size + len(block)) > limit:
                 raise UsageError(f"Cannot read {title}: it is larger than {byte_size(limit)}.")
+            part = lines.decode(block, not block)
             # CPython extends the text in place, so a large file is in memory once.
-            text += (
-                lines.decode(block, not block)
-                .replace("\ufeff", "")
-                .replace("\xa0", " ")
-                .replace("\u200b", "")
-            )
+            text += part.replace("\ufeff", "").replace("\xa0", " ").replace("\u200b", "")
     return text

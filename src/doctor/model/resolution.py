@@ -1,10 +1,13 @@
 """Which packages a fix installs and removes, and where they come from."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from doctor.model.structs import Frozen, Struct
+
+_OF_PYTORCH = {"torch", "torchvision", "torchaudio", "xformers"}
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(Frozen):
     """An index of builds for one CUDA, and the only packages that are taken from it."""
 
     url: str
@@ -12,11 +15,7 @@ class Variant:
 
     @property
     def name(self) -> str:
-        chief = (
-            "pytorch"
-            if self.packages & {"torch", "torchvision", "torchaudio", "xformers"}
-            else min(self.packages)
-        )
+        chief = "pytorch" if self.packages & _OF_PYTORCH else min(self.packages)
         return f"{chief}-{self.url.rstrip('/').rpartition('/')[2]}"
 
     @property
@@ -25,8 +24,7 @@ class Variant:
         return {"index": self.name}
 
 
-@dataclass
-class Resolution:
+class Resolution(Struct):
     install: dict[str, str]
     remove: list[str]
     variants: list[Variant] = field(default_factory=list)

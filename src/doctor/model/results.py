@@ -1,10 +1,11 @@
 """What fixes and smoke stages came to."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, datetime
 from typing import Literal
 
 from doctor.model.findings import Finding, Safety
+from doctor.model.structs import Struct
 
 Outcome = Literal["planned", "fixed", "worked-around", "rolled-back", "failed", "skipped"]
 Proof = Literal["gpu", "compile", "scan"]
@@ -12,8 +13,7 @@ Proof = Literal["gpu", "compile", "scan"]
 LEFTOVERS = "staging"
 
 
-@dataclass
-class Applied:
+class Applied(Struct):
     fix: str
     cause: str
     outcome: Outcome
@@ -33,8 +33,7 @@ class Applied:
     packages: dict[str, str | None] = field(default_factory=dict)
 
 
-@dataclass
-class StageResult:
+class StageResult(Struct):
     stage: str
     status: Literal["passed", "failed", "skipped"]
     detail: str
@@ -43,10 +42,11 @@ class StageResult:
     output: str = ""
     findings: list[Finding] = field(default_factory=list)
     passed_in_part: bool = False
+    # The top modules that were loaded when it passed.
+    imported: list[str] = field(default_factory=list, repr=False)
 
 
-@dataclass
-class Start:
+class Start(Struct):
     """How to use a project that has been installed."""
 
     # The likeliest first. Each has found all that it needs at its start.
@@ -57,15 +57,13 @@ class Start:
     doubts: list[str] = field(default_factory=list)
 
 
-@dataclass
-class PastFix:
+class PastFix(Struct):
     fix: str = ""
     cause: str = ""
     summary: str = ""
 
 
-@dataclass
-class PastRun:
+class PastRun(Struct):
     run: str
     started: str = ""
     state: str = "applied"

@@ -1,6 +1,5 @@
 """Where doctor keeps what it remembers for a person."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 
@@ -13,4 +12,11 @@ def state_folder(name: str) -> str:
 
 def command_key(words: Sequence[str]) -> str:
     """The same words in another folder are another command."""
-    return hashlib.sha256(ascii([os.path.abspath(""), *words]).encode()).hexdigest()[:24]
+    return digest([os.path.abspath(""), *words])
+
+
+def digest(words: Sequence[str]) -> str:
+    """For the name of a file. A scan seldom needs hashlib, which is slow to import."""
+    import hashlib
+
+    return hashlib.sha256(ascii(list(words)).encode()).hexdigest()[:24]

@@ -1,15 +1,16 @@
 """The kinds of step that a recipe can hold. repair/steps/ plans each, and advice/printing.py prints it as commands."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar, Literal
 
 from doctor.model.checks import Check
 from doctor.model.codec import decode
 from doctor.model.resolution import Variant
+from doctor.model.structs import Frozen
 
 
-class Step:
+class Step(Frozen):
     # False where it only adds files.
     replaces_packages: ClassVar[bool] = False
 
@@ -19,7 +20,6 @@ class Step:
         return re.sub(r"(?<=.)(?=[A-Z])", "-", cls.__name__).lower()
 
 
-@dataclass(frozen=True)
 class Install(Step):
     replaces_packages = True
     requirements: list[str]
@@ -27,7 +27,6 @@ class Install(Step):
     remove: list[str]
 
 
-@dataclass(frozen=True)
 class InstallBuilds(Step):
     """What `doctor install` has chosen. No recipe holds it."""
 
@@ -38,7 +37,6 @@ class InstallBuilds(Step):
     versions: dict[str, str]
 
 
-@dataclass(frozen=True)
 class InstallSources(Step):
     """What `doctor install` was asked for, where some of it has to be built. No recipe holds it."""
 
@@ -49,7 +47,6 @@ class InstallSources(Step):
     addresses: list[str]
 
 
-@dataclass(frozen=True)
 class Rebuild(Step):
     replaces_packages = True
     package: str
@@ -57,7 +54,6 @@ class Rebuild(Step):
     source: str
 
 
-@dataclass(frozen=True)
 class InstallProject(Step):
     """A project's requirements as of a day, or only `more` beside them."""
 
@@ -72,7 +68,6 @@ class InstallProject(Step):
     moves: str = ""
 
 
-@dataclass(frozen=True)
 class ChangePython(Step):
     """For a package that does not work with the present one."""
 
@@ -82,14 +77,12 @@ class ChangePython(Step):
     is_older: bool
 
 
-@dataclass(frozen=True)
 class Bridge(Step):
     module: str
     package: str
     names: dict[str, str]
 
 
-@dataclass(frozen=True)
 class ReplaceTorch(Step):
     replaces_packages = True
     among: Literal["variants", "pypi", "unlisted", "disturbing", "overriding"]
@@ -97,13 +90,11 @@ class ReplaceTorch(Step):
     versions: str
 
 
-@dataclass(frozen=True)
 class MatchTorch(Step):
     replaces_packages = True
     package: str
 
 
-@dataclass(frozen=True)
 class Search(Step):
     """For versions of the two packages with which `check` no longer fails on what is `missing`."""
 
@@ -121,14 +112,12 @@ class Search(Step):
     keeps: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
 class InstallTool(Step):
     name: str
     requirements: list[str]
     programs: list[str]
 
 
-@dataclass(frozen=True)
 class WriteTool(Step):
     """A file of one line, in a folder among the tools."""
 
@@ -137,18 +126,15 @@ class WriteTool(Step):
     line: str
 
 
-@dataclass(frozen=True)
 class InstallCompiler(Step):
     name: str
 
 
-@dataclass(frozen=True)
 class InstallToolkit(Step):
     release: str
     with_compiler: bool
 
 
-@dataclass(frozen=True)
 class SetVariable(Step):
     """To `value`, or to the path `tool_path` among the tools. It holds until `package` changes version."""
 
@@ -158,14 +144,12 @@ class SetVariable(Step):
     tool_path: str | None = None
 
 
-@dataclass(frozen=True)
 class UnsetVariable(Step):
     name: str
     value: str
     package: str
 
 
-@dataclass(frozen=True)
 class Preload(Step):
     # Absolute, or under site-packages.
     libraries: list[str]
@@ -173,24 +157,20 @@ class Preload(Step):
     package: str
 
 
-@dataclass(frozen=True)
 class XformersSwitch(Step):
     pass
 
 
-@dataclass(frozen=True)
 class MineruPipeline(Step):
     version: str
 
 
-@dataclass(frozen=True)
 class ServiceSetting(Step):
     setting: str
     service: str
     value: str = ""
 
 
-@dataclass(frozen=True)
 class Tell(Step):
     lines: list[str]
 

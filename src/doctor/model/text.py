@@ -46,7 +46,6 @@ def shortened(text: str, width: int) -> str:
 
 def command_line(words: Iterable[str]) -> str:
     """A command to paste into a shell. Unprintable bytes are escaped, so that it names the same path once shown."""
-
     words = list(words)
     if os.name == "nt" or any(re.match(r"[A-Za-z]:\\", word) for word in words[:1]):
         return powershell_line(words)

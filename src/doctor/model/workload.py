@@ -1,10 +1,11 @@
 """A model to be served: what its files say, and what its command asks for."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from doctor.model.structs import Frozen
 
 
-@dataclass(frozen=True)
-class Layers:
+class Layers(Frozen):
     """Attention layers whose KV caches have the same shape."""
 
     count: int
@@ -15,8 +16,7 @@ class Layers:
     window: int = 0
 
 
-@dataclass(frozen=True)
-class Attention:
+class Attention(Frozen):
     """What decides the size of the KV cache."""
 
     heads: int
@@ -27,8 +27,7 @@ class Attention:
         return max(each.kv_heads for each in self.layers)
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(Frozen):
     # Once loaded, with 32-bit floats made 16-bit.
     size: int
     # What it cannot be less than.
@@ -37,8 +36,7 @@ class Weights:
     source: str
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(Frozen):
     name: str
     architecture: str = ""
     model_type: str = ""
@@ -59,8 +57,7 @@ class Checkpoint:
     files: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
 
-@dataclass(frozen=True)
-class ArgumentCheck:
+class ArgumentCheck(Frozen):
     """What the installed server said of a command's arguments."""
 
     # Such as "vllm 0.11.0".
@@ -74,8 +71,7 @@ class ArgumentCheck:
         return not (self.refusal or self.obstacle)
 
 
-@dataclass(frozen=True)
-class Serving:
+class Serving(Frozen):
     """A server's flags. None is one that was not given."""
 
     # vllm or sglang; empty where there is no command.
@@ -103,7 +99,6 @@ class Serving:
     check: ArgumentCheck | None = None
 
 
-@dataclass(frozen=True)
-class Workload:
+class Workload(Frozen):
     checkpoint: Checkpoint
     serving: Serving = Serving()

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from doctor.model.errors import TransportError, UsageError
-from doctor.places.provider import OnMachine, Provider
+from doctor.places.provider import Provider
 
 if TYPE_CHECKING:
     from doctor.model.options import Selection
     from doctor.model.snapshot.environment import Environment
     from doctor.model.snapshot.machine import Machine
-    from doctor.repair.place import Place
-    from doctor.stack.context import CheckContext
+    from doctor.places.environment import EnvironmentPlace
     from doctor.transport.apptainer import SifTransport
     from doctor.transport.base import Transport
 
@@ -30,41 +28,25 @@ class Apptainer(Provider):
 
         return SifTransport(parent, machine.name, [*pythons, *(each.python for each in machine.environments)])
 
-    def discover(
-        self, parent: Transport, host: Machine, selection: Selection, on_machine: OnMachine
-    ) -> list[Machine]:
-        machines = []
-        for name in dict.fromkeys(selection.named("image")):
-            machines.append(
-                self._probed(parent, host.inner("image", name, host.address.inside("image", name)), selection)
-            )
-            on_machine(machines[-1])
-        return machines
-
-    def place(
-        self, parent: Transport, context: CheckContext, environment: Environment | None, seconds: float
-    ) -> Place | None:
+    def place_class(self, machine: Machine, environment: Environment) -> type[EnvironmentPlace]:
         from doctor.advice.rebuilds import is_mounted
-        from doctor.places.environment import EnvironmentPlace
-        from doctor.places.unchanged import UnchangedEnvironment
+        from doctor.places.environment import EnvironmentPlace, UnchangedEnvironment
 
-        if environment is None or environment.unreadable or environment.is_program:
-            return None
-        kind = EnvironmentPlace if is_mounted(context.machine, environment) else UnchangedEnvironment
-        return kind(self.connect(parent, context.machine), context, environment, seconds)
+        return EnvironmentPlace if is_mounted(machine, environment) else UnchangedEnvironment
 
-    def _probed(self, parent: Transport, machine: Machine, selection: Selection) -> Machine:
+    def probe(self, parent: Transport, machine: Machine, selection: Selection) -> Machine:
         from doctor.transport.probe_request import request_for
         from doctor.transport.probing import with_facts
 
         transport = self.connect(parent, machine, selection.pythons)
-        request = request_for(selection.pythons, selection.seconds, programs=list(selection.programs))
+        request = request_for(selection.pythons, selection.seconds, selection.programs)
         try:
             return with_facts(machine, transport.ask(_ENTRY, request, selection.seconds + 2))
         except TransportError as error:
             if transport.is_missing(error) and len(selection.named("image")) == 1:
                 raise UsageError(str(error)) from error
-            return replace(machine, unreachable=str(error))
+            machine.unreachable = str(error)
+            return machine
         except UsageError as error:
             raise UsageError(f"In {machine.name}, {error}") from error
 

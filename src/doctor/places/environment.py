@@ -5,8 +5,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from doctor.advice.rebuilds import as_lines
 from doctor.diagnose.diagnosis import Diagnosis, Report
-from doctor.model.codec import ShapeError, decode
+from doctor.model.codec import ShapeError, T, decode
 from doctor.model.errors import DoctorError, TransportError
 from doctor.model.findings import Finding, Offer
 from doctor.model.results import LEFTOVERS, PastRun, StageResult
@@ -26,6 +27,11 @@ from doctor.transport import payload
 from doctor.transport.base import Transport
 from doctor.transport.probing import probe
 
+_UNWRITABLE = {
+    "read-only": "is on a read-only file system",
+    "denied": "cannot be changed by you: Permission denied",
+}
+
 
 class EnvironmentPlace(Place, Transaction):
     def __init__(
@@ -41,7 +47,11 @@ class EnvironmentPlace(Place, Transaction):
         self._prepared: Placements = {}
 
     def can_redo(self, plan: Plan) -> bool:
-        return plan.safety == "safe" and not any(change.resolution for change in plan.changes)
+        # Packages come from uv's cache on this machine. A new torch is large, and often needs more fixes.
+        swaps = [change.resolution.install for change in plan.changes if change.resolution]
+        return plan.safety == "safe" and all(
+            self.transport.is_local and "torch" not in each for each in swaps
+        )
 
     def scan(self) -> Snapshot:
         machine, host = self.context.machine, self.context.host
@@ -63,21 +73,13 @@ class EnvironmentPlace(Place, Transaction):
         assert target.context and target.environment
         step_context = StepContext(self.transport, target.context, target.environment, finding, progress)
         if why := why_unwritable(self.transport, target.environment):
-            reason = (
-                "is on a read-only file system"
-                if why == "read-only"
-                else "cannot be changed by you: Permission denied"
-            )
             own = command_line(["uv", "venv", "--python", target.environment.python])
-            raise NotApplicableError(
-                f"{target.name} {reason}.", [f"To make an environment of your own: {own}"]
-            )
+            hint = f"To make an environment of your own: {own}"
+            raise NotApplicableError(f"{target.name} {_UNWRITABLE[why]}.", [hint])
         changes = [_planned(step_context, step) for step in offer.steps]
         if target.context.judges_host and target.context.machine.platform.in_container:
-            note = (
-                f"This is in a container. Unless {target.name} is on a volume, recreating it loses the fix."
-            )
-            changes.append(Change([], notes=[note]))
+            loss = f"Unless {target.name} is on a volume, recreating it loses the fix."
+            changes.append(Change([], notes=[f"This is in a container. {loss}"]))
         return Plan(finding, offer, changes)
 
     @contextmanager
@@ -134,15 +136,10 @@ class EnvironmentPlace(Place, Transaction):
                 if (past.state == "applied" and past.backup_bytes) or self._refusal(agent, past.run)
             ]
             if stuck := [past.run for past in runs if past.state != "applied" and past not in dismissed]:
-                undo = command_line(
-                    ["doctor", "undo", *place_arguments(self.context, self.environment, False)]
-                )
-                raise DoctorError(
-                    f"Run {stuck[0]} was interrupted, and needs its backups.", [f"End it with: {undo}"]
-                )
-            return freed + [
-                _decoded(PastRun, agent.call("runs:dismiss", name=past.run)) for past in dismissed
-            ]
+                undo = ["doctor", "undo", *place_arguments(self.context, self.environment, False)]
+                hint = f"End it with: {command_line(undo)}"
+                raise DoctorError(f"Run {stuck[0]} was interrupted, and needs its backups.", [hint])
+            return freed + [_decoded(PastRun, agent.call("runs:dismiss", name=p.run)) for p in dismissed]
 
     def undo(self, run: str | None) -> PastRun | None:
         with AgentClient(self.transport, self.environment) as agent:
@@ -154,14 +151,33 @@ class EnvironmentPlace(Place, Transaction):
             agent.call("runs:check_order", name=name)
             if refusal := self._refusal(agent, name):
                 raise refusal
-            undone: PastRun = _decoded(PastRun, agent.call("runs:undo", name=name))
-            return undone
+            return _decoded(PastRun, agent.call("runs:undo", name=name))
 
     def _refusal(self, agent: AgentClient, run: str) -> DoctorError | None:
         from doctor.repair import undo_conflicts
 
         later = _decoded(undo_conflicts.LaterChanges, agent.call("runs:later_changes", name=run))
         return undo_conflicts.refusal(self.context, self.environment, run, later)
+
+
+class UnchangedEnvironment(EnvironmentPlace):
+    """doctor can scan and smoke-test it, and does not change it: its fix is lines to apply."""
+
+    why_unchanged = "doctor does not change an image of this kind."
+
+    def plan(self, target: Diagnosis, finding: Finding, offer: Offer, progress: Progress) -> Plan:
+        """Only what a run has shown comes here: a scan's fixes are lines already."""
+        lines = as_lines(offer, self.context, self.environment).instructions
+        raise NotApplicableError(self.why_unchanged, lines)
+
+    def history(self) -> list[PastRun]:
+        return []
+
+    def free(self, run: str | None) -> list[PastRun]:
+        return []
+
+    def undo(self, run: str | None) -> PastRun | None:
+        return None
 
 
 def _planned(step_context: StepContext, step: Step) -> Change:
@@ -188,11 +204,10 @@ def why_unwritable(transport: Transport, environment: Environment) -> str | None
 
 
 def _history(agent: AgentClient) -> list[PastRun]:
-    runs: list[PastRun] = _decoded(list[PastRun], agent.call("runs:history"))
-    return runs
+    return _decoded(list[PastRun], agent.call("runs:history"))
 
 
-def _decoded(kind: Any, reply: Any) -> Any:
+def _decoded(kind: type[T], reply: Any) -> T:
     try:
         return decode(kind, reply, strict=True)
     except ShapeError as error:

@@ -14,9 +14,8 @@ def login_address(selection: Selection) -> Address:
 
     names = expand(typed, selection.groups)
     if len(names) > 1:
-        raise UsageError(
-            f"With --{selection.host_kind}, --ssh names one host: the one to reach the cluster from."
-        )
+        kind = selection.host_kind
+        raise UsageError(f"With --{kind}, --ssh names one host: the one to reach the cluster from.")
     return Address().inside("ssh", names[0])
 
 

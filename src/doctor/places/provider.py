@@ -6,14 +6,14 @@ The command line imports every provider for its flags, so what a provider needs 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from doctor.diagnose.diagnosis import Diagnosis
     from doctor.model.options import Selection
     from doctor.model.snapshot.environment import Environment
     from doctor.model.snapshot.machine import Machine
+    from doctor.places.environment import EnvironmentPlace
     from doctor.progress import Progress
     from doctor.repair.place import Place
     from doctor.stack.context import CheckContext
@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 OnMachine = Callable[["Machine"], None]
 
 
-@dataclass(frozen=True)
-class Flag:
+class Flag(NamedTuple):
     # The flag without its dashes, and the kind of a step in an address.
     kind: str
     metavar: str
@@ -57,36 +56,41 @@ class Provider:
         self, parent: Transport, host: Machine, selection: Selection, on_machine: OnMachine
     ) -> list[Machine]:
         """Its machines on `host` that the selection asks for, each probed."""
-        from doctor.transport.probing import probe
-
         machines = []
-        for flag in self.flags:
-            for name in selection.named(flag.kind):
-                machine = host.inner(flag.kind, name, host.address.inside(flag.kind, name))
-                transport, programs = self.connect(parent, machine), list(selection.programs)
-                machine = probe(transport, machine, selection.pythons, selection.seconds, programs=programs)
-                machines.append(with_log(machine, host, self.read_log(parent, machine)))
-                on_machine(machines[-1])
+        for kind, names in selection.inner.items():
+            for name in dict.fromkeys(names):
+                machine = self.probe(parent, host.inner(kind, name), selection)
+                add_log(machine, host, self.read_log(parent, machine))
+                on_machine(machine)
+                machines.append(machine)
         return machines
+
+    def probe(self, parent: Transport, machine: Machine, selection: Selection) -> Machine:
+        from doctor.transport.probing import probe_named
+
+        return probe_named(self.connect(parent, machine), machine, selection)
 
     def place(
         self, parent: Transport, context: CheckContext, environment: Environment | None, seconds: float
     ) -> Place | None:
         """What runs smoke tests and transactions there. None where nothing can be run."""
-        from doctor.places.environment import EnvironmentPlace
-
         if environment is None or environment.unreadable or environment.is_program:
             return None
-        return EnvironmentPlace(self.connect(parent, context.machine), context, environment, seconds)
+        transport = self.connect(parent, context.machine)
+        return self.place_class(context.machine, environment)(transport, context, environment, seconds)
+
+    def place_class(self, machine: Machine, environment: Environment) -> type[EnvironmentPlace]:
+        from doctor.places.environment import EnvironmentPlace
+
+        return EnvironmentPlace
 
     def smoke_together(self, targets: Sequence[Diagnosis], seconds: float, progress: Progress) -> None:
         """Adds the stages that span several of its hosts, to environments whose own smoke tests have run."""
 
 
-def with_log(machine: Machine, host: Machine, text: str) -> Machine:
-    if not text.strip():
-        return machine
-    from doctor.logs.reader import excerpt
-    from doctor.stack.context import CheckContext
+def add_log(machine: Machine, host: Machine, text: str) -> None:
+    if text.strip():
+        from doctor.logs.reader import excerpt
+        from doctor.stack.context import CheckContext
 
-    return replace(machine, log=excerpt(text, CheckContext(machine, host)))
+        machine.log = excerpt(text, CheckContext(machine, host))

@@ -37,7 +37,7 @@ def scan_inside(
         }
         is_meant = any(own.values()) or not (selection.names_inner_places or selection.host_only)
         if is_meant and not (provider.is_host or host.unreachable):
-            machines += provider.discover(transport, host, replace(selection, inner=own), on_machine)
+            machines += provider.discover(transport, host, selection._replace(inner=own), on_machine)
     return machines
 
 

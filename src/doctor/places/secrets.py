@@ -25,9 +25,8 @@ class Secrets:
             and not matters(name)
             and not value.startswith("/")
         }
-        self._values = (
-            possible | dict.fromkeys(secrets_in(" ".join(command)), REDACTED) | values_in(variables)
-        )
+        in_command = dict.fromkeys(secrets_in(" ".join(command)), REDACTED)
+        self._values = possible | in_command | values_in(variables)
 
     def hide(self, text: str) -> str:
         return redact(text, self._values, _SHORTEST_SECRET)
@@ -54,9 +53,7 @@ class RedactedProgress(Progress):
 
 def without_secrets(stage: StageResult, hide: Callable[[str], str]) -> StageResult:
     findings = [
-        replace(
-            f, summary=hide(f.summary), evidence=list(map(hide, f.evidence)), line=f.line and hide(f.line)
-        )
+        replace(f, summary=hide(f.summary), evidence=[*map(hide, f.evidence)], line=f.line and hide(f.line))
         for f in stage.findings
     ]
     return replace(stage, detail=hide(stage.detail), output=hide(stage.output), findings=findings)

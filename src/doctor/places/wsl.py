@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from doctor.model.errors import UsageError
+from doctor.model.text import did_you_mean
 from doctor.places.provider import Flag, OnMachine, Provider
 
 if TYPE_CHECKING:
@@ -30,20 +31,18 @@ class Wsl(Provider):
             raise UsageError("--wsl works from Windows. Inside a distribution, leave it out.")
         if parent.is_posix or (selection.names_a_place and not named):
             return []
-        from doctor.model.text import did_you_mean
         from doctor.transport import wsl
-        from doctor.transport.probing import probe
+        from doctor.transport.probing import probe_named
 
         known = {name.lower(): name for name in wsl.installed()}
-        for name in (name for name in named if name.lower() not in known):
-            raise UsageError(f"WSL has no distribution {name}. {did_you_mean(name, known.values())}".strip())
+        for name in named:
+            if name.lower() not in known:
+                hint = did_you_mean(name, known.values())
+                raise UsageError(f"WSL has no distribution {name}. {hint}".strip())
         machines = []
         for name in [known[name.lower()] for name in named] or wsl.running(parent):
             transport = wsl.WslTransport(parent, name, selection.pythons)
-            machine = host.inner("wsl", name, host.address.inside("wsl", name))
-            machine = probe(
-                transport, machine, selection.pythons, selection.seconds, programs=list(selection.programs)
-            )
+            machine = probe_named(transport, host.inner("wsl", name), selection)
             for environment in machine.environments:
                 # What its login script activates is not what the person has activated here.
                 environment.active = False

@@ -3,10 +3,10 @@
 import os
 import platform
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from doctor.knowledge.frameworks import rows
 from doctor.knowledge.gpus import cpu_beside
@@ -19,6 +19,7 @@ from doctor.model.snapshot.machine import Machine
 from doctor.model.snapshot.project import Project
 from doctor.model.text import command_line, listed
 from doctor.progress import Progress
+from doctor.projects.checkouts.code import Code
 from doctor.projects.files import dockerfile
 from doctor.projects.files.conda import is_from_pytorch
 from doctor.projects.files.declared import Declared, Install
@@ -60,7 +61,9 @@ def environments_of(
                 project.origins[""] = f"{declared.file}:{declared.cpu_line} names the platform"
             try:
                 resolver = Resolver(pythons[0], cpu, glibc, progress)
-                resolver, pins = with_most_wheels(resolver, pythons, partial(_plain_install, declared))
+                # The code is parsed only where it matters, and once for all Pythons.
+                plain = partial(_plain_install, declared, cache(partial(_imports_torch, declared)))
+                resolver, pins = with_most_wheels(resolver, pythons, plain)
                 blank.python_version = resolver.python
                 environment = reader.environment(pins.values(), blank, project)
             except DoctorError as error:
@@ -76,8 +79,10 @@ def environments_of(
     return found
 
 
-def _plain_install(declared: Declared, resolver: Resolver) -> dict[str, Pin]:
-    """Where the files bring no torch, the one that the README or another file names is judged."""
+def _plain_install(
+    declared: Declared, imports_torch: Callable[[], bool], resolver: Resolver
+) -> dict[str, Pin]:
+    """Where the files bring no torch: the one that the README or another file names, else the newest."""
     pins = resolver.after(declared.installs)
     hints = [each for each in declared.all_hints if each.torch_lines]
     if "torch" not in pins and hints:
@@ -91,7 +96,14 @@ def _plain_install(declared: Declared, resolver: Resolver) -> dict[str, Pin]:
         # A README may name a build that no index has any more.
         with suppress(UnresolvableError):
             pins |= resolver.resolve(hinted, pins)
+    if "torch" not in pins and imports_torch():
+        pins |= resolver.resolve(Install.of(["torch"]), pins)
     return _unless_base_has_torch(declared, pins)
+
+
+def _imports_torch(declared: Declared) -> bool:
+    is_whole = declared.base is None and not declared.unread and declared.is_folder
+    return is_whole and "torch" in Code((declared.home or declared.folder).resolve()).distributions
 
 
 def blank_for(given: str, python: str, cpu: str) -> Environment:
@@ -113,7 +125,7 @@ def add_unread(environment: Environment, pins: dict[str, Pin]) -> None:
         environment.packages.append(Package(pin.name, pin.version or "unknown", environment.site))
         if pin.other_cpus:
             environment.project.foreign[pin.name] = pin.other_cpus[0]
-        why = f"It has no wheel for Python {environment.python_version} on {environment.machine}, only its source."
+        why = f"{pin.name} has no wheel for Python {environment.python_version} on {environment.machine}."
         environment.unknowns.append(
             Unknown(f"The state of {pin.name}", why, pin.name, _decides(pin.name, environment))
         )
@@ -183,6 +195,10 @@ def _trace(environment: Environment, declared: Declared) -> None:
             origins.setdefault(
                 name, f"{line.file}:{line.number} asks for {line.requirement}, which brings {name}"
             )
+    if environment.torch:
+        origins.setdefault(
+            "torch", "its code imports torch, which its files do not name, so the newest is judged"
+        )
     locks = {install.lock.file for install in declared.installs if install.lock} | {declared.file}
     for pin in (pin for lock in locks if lock.suffix == ".lock" for pin in locked(Files(), lock)):
         if pin.name in origins and not origins[pin.name].startswith(str(pin.file)):

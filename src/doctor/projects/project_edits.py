@@ -38,8 +38,8 @@ def lasting_change(target: Diagnosis, plan: Plan) -> Lasting | None:
         declared = read_project(folder)
         extras = [name for name in declared.other_extras if _is_installed(f"{folder}[{name}]", environment)]
         given = f"{folder}[{','.join(extras)}]" if extras else folder
-        # A Dockerfile beside it installs somewhere else.
-        change = None if declared.base else change_of_files(given, environment, resolutions)
+        # A Dockerfile beside it installs somewhere else, and a project beside it may be any other.
+        change = None if declared.base or declared.home else change_of_files(given, environment, resolutions)
     except NotApplicableError as error:
         return Lasting(
             Change([], notes=[f"The next install may bring the fault back. {error}", *error.notes])

@@ -54,7 +54,8 @@ def with_most_wheels(
                 pin for pin in pins.values() if not (pin.url or pin.source or each.has_wheel(pin.requirement))
             ]
     if best is None:
-        raise errors[0]
+        # That a Python has no wheels says least about the project.
+        raise min(errors, key=lambda error: "Python ABI tag" in " ".join(error.details.split()))
     return best
 
 

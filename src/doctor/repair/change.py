@@ -10,6 +10,7 @@ from doctor.model.resolution import Resolution
 from doctor.model.snapshot.environment import Environment
 from doctor.progress import Progress
 from doctor.repair.agent_client import AgentClient
+from doctor.smoke.asking import Interpreter
 from doctor.stack.context import CheckContext
 from doctor.transport.base import Transport
 
@@ -21,6 +22,10 @@ class NotApplicableError(DoctorError):
     """This recipe cannot help here. The message says why, and the next recipe is tried."""
 
 
+class UnsuitableError(DoctorError):
+    """What was downloaded would not work here. Other versions may."""
+
+
 @dataclass(frozen=True)
 class StepContext:
     transport: Transport
@@ -30,6 +35,10 @@ class StepContext:
     progress: Progress
     # The Python that source packages are built with, which runs their code. Without one, only wheels are taken.
     builder: str = ""
+
+    @property
+    def interpreter(self) -> Interpreter:
+        return Interpreter(self.transport, self.context, self.environment, self.progress)
 
     def tool_folder(self, name: str) -> str:
         return f"{self.environment.state_folder}/tools/{name}"

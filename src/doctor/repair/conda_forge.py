@@ -12,7 +12,7 @@ from doctor.model.errors import DoctorError
 from doctor.model.text import shortened
 from doctor.repair.agent_client import AgentClient
 from doctor.repair.change import Change, NotApplicableError, Placements, StepContext
-from doctor.repair.scratch import scratch_folder
+from doctor.repair.wheels import fetch
 
 _CHANNEL = "https://conda.anaconda.org/conda-forge"
 _PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
@@ -28,25 +28,18 @@ def resolve(
     machine = step_context.environment.machine
     if machine not in _PLATFORMS:
         raise NotApplicableError(f"conda-forge has no CUDA toolkit for {machine}.")
-    system = {
-        "__glibc": step_context.context.machine.platform.glibc or "2.17",
-        "__linux": "5.4",
-        "__unix": "0",
-    }
+    glibc = step_context.context.machine.platform.glibc or "2.17"
     virtual = [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
         )
-        for name, version in system.items()
+        for name, version in {"__glibc": glibc, "__linux": "5.4", "__unix": "0"}.items()
     ]
     platforms: Any = [_PLATFORMS[machine], "noarch"]
     channel = os.environ.get("DOCTOR_CONDA_CHANNEL") or _CHANNEL
     solving = rattler.solve([channel], specs, platforms=platforms, virtual_packages=virtual)
-    return [
-        record
-        for record in _wait(step_context, solving, _LOOKUP_SECONDS)
-        if record.name.normalized not in leave_out
-    ]
+    records = _wait(step_context, solving, _LOOKUP_SECONDS)
+    return [record for record in records if record.name.normalized not in leave_out]
 
 
 def change(
@@ -64,14 +57,7 @@ def change(
 
     def stage(agent: AgentClient) -> Placements:
         step_context.progress.step(f"Downloading {len(packages)} packages from conda-forge")
-        if agent.shares_files:
-            staged = str(agent.call("staging:new_folder"))
-            unpack_into(staged)
-            return {folder: staged}
-        with scratch_folder() as local:
-            unpack_into(local)
-            step_context.progress.step(f"Sending them to {step_context.transport.name}")
-            return {folder: agent.stage_folder(local)}
+        return {folder: fetch.staged(step_context, agent, unpack_into)}
 
     return Change(lines, stage, download_bytes=sum(package.size or 0 for package in packages))
 

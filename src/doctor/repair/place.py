@@ -1,8 +1,8 @@
 """Somewhere that can be repaired. The runner knows a place only by this interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 
 from doctor.diagnose.diagnosis import Diagnosis, Report
@@ -11,6 +11,7 @@ from doctor.model.results import Applied, Outcome, PastRun, StageResult
 from doctor.model.snapshot.machine import Snapshot
 from doctor.progress import Progress
 from doctor.repair.change import Change
+from doctor.smoke.asking import Interpreter
 from doctor.transport.base import Transport
 
 
@@ -104,6 +105,13 @@ class Place(ABC):
     @abstractmethod
     def reach(self) -> AbstractContextManager[Transport]:
         """What runs a command in it, as it is now."""
+
+    @contextmanager
+    def interpreter(self, target: Diagnosis, progress: Progress) -> Iterator[Interpreter]:
+        """The Python of one of its environments."""
+        assert target.context and target.environment
+        with self.reach() as transport:
+            yield Interpreter(transport, target.context, target.environment, progress)
 
     def redactor(self) -> Callable[[str], str]:
         """What hides the secrets that only this place knows of. Every report is redacted besides."""

@@ -6,13 +6,14 @@ committed by itself, so that neither a second fault nor an interrupt takes it ba
 A fix may bring a new error with it, as a new torch does for an old extension, so fixes form chains. A chain that fails
 is rolled back link by link, and at each link the next recipe is tried.
 
-The smoke test of how things were matters only to a stage that fails afterwards. So a fix that is quick to make again
-is applied first, and taken back for that test only if a stage then fails in a way that the first scan had not foretold.
+What worked before matters only where something fails afterwards. So a fix that is quick to make again is applied first.
+It is taken back for those tests only if an import or a stage then fails in a way that the first scan had not foretold.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 from doctor.diagnose.diagnosis import Diagnosis, Report
 from doctor.model.errors import DoctorError, TransportError
@@ -20,8 +21,9 @@ from doctor.model.findings import Finding, Offer
 from doctor.model.options import FixOptions
 from doctor.model.results import Applied, Outcome
 from doctor.progress import Progress
-from doctor.repair.change import Change, NotApplicableError
+from doctor.repair.change import Change, NotApplicableError, UnsuitableError
 from doctor.repair.place import Lasting, Place, Plan
+from doctor.repair.scratch import shared_bytecode
 from doctor.repair.verifying import Found, State, Verifier, proof
 
 _LONGEST_CHAIN = 6
@@ -32,6 +34,7 @@ _Attempt = tuple[tuple[str, str], str]
 MakeLast = Callable[[Diagnosis, Plan], Lasting | None]
 
 
+@shared_bytecode()
 def repair(
     place: Place,
     report: Report,
@@ -71,6 +74,8 @@ class _Repair:
         self._state = self._verifier.first
         self._uncommitted: list[_Cure] = []
         self._needs_consent = False
+        # Why the last plan could not be applied.
+        self._error: DoctorError | None = None
         self._applied: list[Applied] = []
         self._tried: set[_Attempt] = set()
 
@@ -109,17 +114,23 @@ class _Repair:
 
     def _install(self, plan: Plan) -> bool:
         entry, target = self._note(plan, "failed"), self._place.own_targets(self._state.report)[0]
-        if not self._apply(plan, entry, lambda: self._verifier.note_imports(target, plan)):
+
+        def test_before() -> None:
+            self._verifier.note_affected(target, plan)
+            self._verifier.note_imports(target, self._state)
+
+        if not self._apply(plan, entry, test_before):
             return False
         after = self._verifier.scan_again()
         broken = self._verifier.broken_import([plan], after)
         self._verifier.forget_imports()
         if broken and not self._options.yes:
-            entry.detail = f"{broken.rstrip('.')}. To install anyway, add --yes."
+            entry.detail = f"{broken.rstrip('.')}. {self._progress.refused_without('--yes')}"
             self._roll_back(entry)
             return False
         entry.outcome, entry.proof, self._state = "fixed", "scan", after
-        entry.notes += [broken.replace("would break", "has broken")] if broken else []
+        if broken:
+            entry.notes.append(broken.replace("would break", "has broken"))
         return True
 
     def _apply(self, plan: Plan, entry: Applied, before: Callable[[], object]) -> bool:
@@ -133,7 +144,7 @@ class _Repair:
         except TransportError:
             raise
         except DoctorError as error:
-            entry.detail = str(error)
+            entry.detail, self._error = str(error), error
             return False
         for change in plan.changes:
             change.finish()
@@ -210,12 +221,15 @@ class _Repair:
         """None when it could not be applied."""
         verifier, before = self._verifier, self._state
 
-        def test_before() -> None:
-            verifier.smoke(before, "Smoke test before any change")
-            verifier.note_imports(target, plan)
-
         is_put_off = before.smoke is None and self._place.can_redo(plan)
-        if not self._apply(plan, entry, (lambda: None) if is_put_off else test_before):
+
+        def test_before() -> None:
+            verifier.note_affected(target, plan)
+            if not is_put_off:
+                verifier.smoke(before, "Smoke test before any change")
+                verifier.note_imports(target, before)
+
+        if not self._apply(plan, entry, test_before):
             return None
         after = verifier.scan_again()
         if (
@@ -226,7 +240,9 @@ class _Repair:
             self._progress.step("Undoing it for a moment, to see what worked before")
             self._transaction.rollback_last()
             entry.run = None
-            return after if self._apply(plan, entry, test_before) else None
+            return (
+                after if self._apply(plan, entry, partial(verifier.catch_up, target, before, after)) else None
+            )
         return after
 
     def _verify(self, target: Diagnosis, chain: list[Plan], entry: Applied, after: State) -> State | None:
@@ -295,8 +311,11 @@ class _Repair:
                     yield self._place.plan(
                         target, replace(finding, check=change.check), found, self._progress
                     )
-                    # What waits for consent has not failed, so nothing worse is looked for.
-                    if self._applied[noted].outcome == "skipped":
+                    # Another version is no answer to a missing consent, a full disk or another doctor.
+                    outcome = self._applied[noted].outcome
+                    if outcome == "skipped" or (
+                        outcome == "failed" and not isinstance(self._error, UnsuitableError)
+                    ):
                         return
 
     def _lasting(self, target: Diagnosis, plan: Plan) -> Plan:
@@ -314,9 +333,7 @@ class _Repair:
     def _objection(self, plan: Plan) -> str | None:
         if plan.safety != "disruptive" or self._options.yes:
             return None
-        return self._progress.objection(
-            replace(plan.as_applied("planned"), detail=" ".join(plan.disruptions))
-        )
+        return self._progress.objection(plan.proposed())
 
     def _is_allowed(self, plan: Plan) -> bool:
         if objection := self._objection(plan):

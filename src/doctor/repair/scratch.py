@@ -4,10 +4,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from doctor.remote.system import native
+from doctor.smoke.asking import bytecode_folder
 from doctor.transport.payload import script
 
 
@@ -27,3 +28,15 @@ def scratch_folder(inside: str | None = None) -> Iterator[str]:
         finally:
             # After Ctrl+C, Popen alone would not wait for it.
             remover.communicate()
+
+
+@contextmanager
+def shared_bytecode() -> Iterator[None]:
+    """Within it, the checks on this machine compile each source once between them."""
+    with ExitStack() as stack:
+        if not bytecode_folder.get():
+            with suppress(OSError):
+                stack.callback(
+                    bytecode_folder.reset, bytecode_folder.set(stack.enter_context(scratch_folder()))
+                )
+        yield

@@ -14,7 +14,7 @@ _MOST_NAMED = 6
 
 @dataclass
 class LaterChanges:
-    """What probe/later_changes.py found."""
+    """What remote/journal/later_changes.py found."""
 
     packages: dict[str, str]
     files: list[str]
@@ -47,8 +47,10 @@ def refusal(
     ]
     if remove or install:
         notes.append("Or, to go back:")
-        notes += [f"    {pip_command(environment, 'uninstall', *remove)}"] if remove else []
-        notes += [f"    {pip_command(environment, 'install', '--no-deps', *install)}"] if install else []
+        if remove:
+            notes.append(f"    {pip_command(environment, 'uninstall', *remove)}")
+        if install:
+            notes.append(f"    {pip_command(environment, 'install', '--no-deps', *install)}")
         notes.append(f"    {command_line(['doctor', 'undo', run, *where])}")
     return DoctorError(
         f"Run {run} cannot be undone, because {listed([*reasons[:_MOST_NAMED], *more])}. Nothing was changed.",

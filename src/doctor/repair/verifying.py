@@ -1,5 +1,6 @@
 """Scans a place again after a change, and judges whether the change cured its fault and did no harm."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
@@ -15,7 +16,6 @@ from doctor.model.snapshot.machine import Snapshot
 from doctor.progress import Progress
 from doctor.repair.place import Place, Plan
 from doctor.smoke import importing
-from doctor.smoke.launching import run_check
 from doctor.smoke.run import findings_in
 
 Found = list[tuple[Diagnosis, Finding]]
@@ -29,8 +29,11 @@ class State:
     # Judged against the GPUs that are really there, where another is assumed.
     real: Report | None
     smoke: list[StageResult] | None = None
-    # The checks that have been run, and whether each passed.
-    checks: list[tuple[Check, bool]] = field(default_factory=list)
+    # The checks that have been run, with the status of each.
+    checks: list[tuple[Check, str]] = field(default_factory=list)
+    # By environment: the modules that a check has imported; and the packages that were tried, with their errors.
+    imported: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    import_errors: dict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
 
 
 class Verifier:
@@ -42,8 +45,8 @@ class Verifier:
         self._checks = [(target.id, f.check, f) for target, f in self.findings(report) if f.check]
         self._guards = [(target.id, f.guard) for target, f in self.findings(report) if f.guard][:1]
         self._from_smoke: set[tuple[str, str]] = set()
-        # By environment: the packages that a change may break, and whether each imported before it.
-        self._imported: dict[str, dict[str, bool]] = {}
+        # By environment: the packages that a change may break, and whether each imported before it, if that was tried.
+        self._imported: dict[str, dict[str, bool | None]] = {}
 
     def findings(self, report: Report) -> Found:
         return [
@@ -76,7 +79,7 @@ class Verifier:
             if is_still_there and (shown_in := state.report.target(target_id)):
                 shown_in.adopt([finding])
             else:
-                self._passes(check, target_id, state, adopts=True)
+                self._status(check, target_id, state, adopts=True)
         if self._from_smoke:
             adopt_shown(targets, (f for stage in self.smoke(state) for f in stage.findings), self._from_smoke)
         self._progress.scanned(state.report)
@@ -88,6 +91,7 @@ class Verifier:
         if state.smoke is None:
             self._progress.step(title)
             state.smoke = self._place.smoke(state.report, self._smoke_command, self._progress)
+            state.imported[self._place.id].update(name for stage in state.smoke for name in stage.imported)
         return state.smoke
 
     def smoke_shows_more(self, state: State) -> bool:
@@ -99,21 +103,35 @@ class Verifier:
         self._from_smoke |= new
         return bool(new)
 
-    def note_imports(self, target: Diagnosis, plan: Plan) -> None:
-        """Before a plan moves packages: which of those that it may break can be imported now."""
-        resolutions = [change.resolution for change in plan.changes if change.resolution]
-        changed = {name for each in resolutions for name in (*each.install, *each.remove)}
-        if not (changed and self._place.can_run and target.context and target.environment):
+    def note_affected(self, target: Diagnosis, plan: Plan) -> None:
+        """Before a plan moves packages: those that it may break."""
+        if (moved := _moved_by(plan)) and self._place.can_run and target.environment:
+            with self._place.interpreter(target, self._progress) as interpreter:
+                names = importing.affected_by(moved, interpreter)
+            self._imported[target.id] = dict.fromkeys(names) | self._imported.get(target.id, {})
+
+    def catch_up(self, target: Diagnosis, before: State, after: State) -> None:
+        """Makes the tests that were put off, as far as what fails in `after` needs them."""
+        if self.new_errors(before.report, after.report):
+            self.smoke(before, "Smoke test before any change")
+            self.note_imports(target, before)
             return
-        imported = self._imported.setdefault(target.id, {})
-        with self._place.reach() as transport:
-            names = importing.affected_by(changed, transport, target.environment, self._progress)
-            if names := names - imported.keys():
-                self._progress.step("Importing the packages that this may affect")
-                errors = importing.import_errors(
-                    names, transport, target.context, target.environment, self._progress
-                )
-                imported |= {name: errors.get(name) == "" for name in names}
+        for stage in (stage for stage in self.smoke(after) if stage.status == "failed"):
+            # A stage has not passed before if the part that fails now has not.
+            parts = [finding.check for finding in stage.findings if finding.check]
+            if not any(self._status(part, target.id, before) == "failed" for part in parts):
+                self.smoke(before, "Smoke test before any change")
+        if any(after.import_errors[target.id].values()):
+            self.note_imports(target, before)
+
+    def note_imports(self, target: Diagnosis, before: State) -> None:
+        """Which of the affected packages can be imported now."""
+        imported = self._imported.get(target.id, {})
+        if names := {name for name, did_import in imported.items() if did_import is None}:
+            self._progress.step("Importing the packages that this may affect")
+            with self._place.interpreter(target, self._progress) as interpreter:
+                errors = importing.import_errors(names, interpreter, before.imported[target.id])
+            imported |= {name: errors.get(name) == "" for name in names}
 
     def forget_imports(self) -> None:
         self._imported.clear()
@@ -144,16 +162,19 @@ class Verifier:
         if self.new_errors(before.report, after.report):
             return True
         then, still = ({f.cause for _, f in self.errors(state.report)} for state in (before, after))
-        foretold = (then & still) - {plan.finding.cause}
-        failed = (stage for stage in self.smoke(after) if stage.status == "failed")
+        # Other packages may fail a stage for the same cause as an old error.
+        foretold = set() if _moved_by(plan) else (then & still) - {plan.finding.cause}
+        failed = [stage for stage in self.smoke(after) if stage.status == "failed"]
+        if self.broken_import([plan], after):
+            return True
         return not all(stage.findings and {f.cause for f in stage.findings} <= foretold for stage in failed)
 
     def harm(self, plans: list[Plan], before: State, after: State) -> str:
         """What worked before these plans and does not now. Empty where there is nothing."""
         if before.real and after.real and (broken := self.new_errors(before.real, after.real)):
             return f"It would break a GPU in this machine: {broken[0][1].summary}"
-        for check, passes in after.checks:
-            if not passes and (check, True) in before.checks:
+        for check, status in after.checks:
+            if status != "passed" and (check, "passed") in before.checks:
                 return f"It would break {check}, which passed before."
         if why := self._broken_guard(after) or self.broken_import(plans, after):
             return why
@@ -181,15 +202,16 @@ class Verifier:
         given_up = {name for plan in plans for change in plan.changes for name in change.gives_up}
         for target_id, imported in self._imported.items():
             target = after.report.target(target_id)
-            names = {name for name, did_import in imported.items() if did_import} - given_up
-            if not (names and target and target.context and target.environment):
+            if not (target and target.environment):
                 continue
-            self._progress.step("Importing the packages that this may have affected")
-            with self._place.reach() as transport:
-                errors = importing.import_errors(
-                    names, transport, target.context, target.environment, self._progress
-                )
-            for name in filter(errors.get, errors):
+            names = {name for name, did_import in imported.items() if did_import is not False} - given_up
+            errors = after.import_errors[target_id]
+            if untried := names - errors.keys():
+                self._progress.step("Importing the packages that this may have affected")
+                with self._place.interpreter(target, self._progress) as interpreter:
+                    errors |= dict.fromkeys(untried, "")
+                    errors |= importing.import_errors(untried, interpreter, after.imported[target_id])
+            for name in filter(errors.get, sorted(names)):
                 package = target.environment.package(name)
                 return f"It would break {package}, which could be imported before: {errors[name]}"
         return ""
@@ -203,23 +225,26 @@ class Verifier:
                 return broken[0][1].summary
         return None
 
-    def _passes(self, check: Check, target_id: str, state: State, adopts: bool = False) -> bool:
-        for known, passes in state.checks:
+    def _passes(self, check: Check, target_id: str, state: State) -> bool:
+        return self._status(check, target_id, state) == "passed"
+
+    def _status(self, check: Check, target_id: str, state: State, adopts: bool = False) -> str:
+        for known, status in state.checks:
             if known == check:
-                return passes
+                return status
         target = state.report.target(target_id)
         if not (target and target.context and target.environment) or target.environment.unreadable:
-            return False
+            return "skipped"
         if not adopts and any((s.stage, s.status) == (check.stage, "passed") for s in state.smoke or ()):
-            return True
+            return "passed"
         self._progress.step(f"Running {check}")
-        with self._place.reach() as transport:
-            where = (transport, target.context, target.environment)
-            result = run_check(*where, check, self._progress)
+        with self._place.interpreter(target, self._progress) as interpreter:
+            result = interpreter.run(check)
             if adopts:
-                adopt_shown(self._place.own_targets(state.report), findings_in(result, check, *where))
-        state.checks.append((check, result.status == "passed"))
-        return result.status == "passed"
+                adopt_shown(self._place.own_targets(state.report), findings_in(result, check, interpreter))
+        state.imported[target_id].update(result.imported)
+        state.checks.append((check, result.status))
+        return result.status
 
     def _needed_unknowns(self, state: State) -> dict[str, str]:
         unknowns = (u for target in self._place.own_targets(state.report) for u in target.unknowns)
@@ -240,6 +265,11 @@ def proof(smoke: list[StageResult], cause: str) -> Proof:
         if stage.status == "passed" or (stage.passed_in_part and others_failed):
             return "compile"
     return "scan"
+
+
+def _moved_by(plan: Plan) -> set[str]:
+    resolutions = [change.resolution for change in plan.changes if change.resolution]
+    return {name for each in resolutions for name in (*each.install, *each.remove)}
 
 
 def _snapshot(report: Report) -> Snapshot:

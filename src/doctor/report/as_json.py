@@ -79,16 +79,12 @@ def _target(target: Diagnosis, tree: Node) -> dict[str, Any]:
             "file": project.file,
             "cpu": target.environment.machine,
             "python": target.environment.python_version,
+            "wheel_bytes": project.wheel_bytes,
+            "read_bytes": project.read_bytes,
         }
-        document["project"] |= {"wheel_bytes": project.wheel_bytes, "read_bytes": project.read_bytes}
-    if target.last_worked:
-        document["last_worked"] = encode(target.last_worked)
-    if target.interruption:
-        document["interrupted"] = encode(target.interruption)
-    if target.start:
-        document["start"] = encode(target.start)
-    if target.applied is not None:
-        document["applied"] = encode(target.applied)
+    optional: dict[str, Any] = {"last_worked": target.last_worked, "interrupted": target.interruption}
+    optional |= {"start": target.start, "applied": target.applied}
+    document |= {key: encode(value) for key, value in optional.items() if value is not None}
     if target.smoke is not None:
         document["smoke"] = [_stage(stage, target) for stage in target.smoke]
     return document
@@ -122,20 +118,13 @@ def _finding(finding: Finding, target: Diagnosis) -> dict[str, Any]:
 
 
 def _offer(offer: Offer, commands: list[str]) -> dict[str, Any]:
-    instructions = {"instructions": offer.instructions} if offer.instructions else {}
-    return {
-        "id": offer.id,
-        "safety": offer.safety,
-        "summary": offer.summary,
-        "commands": commands,
-        **instructions,
-    }
+    document = {"id": offer.id, "safety": offer.safety, "summary": offer.summary, "commands": commands}
+    return document | ({"instructions": offer.instructions} if offer.instructions else {})
 
 
 def _stage(stage: StageResult, target: Diagnosis) -> dict[str, Any]:
     document = {"stage": stage.stage, "status": stage.status, "detail": stage.detail, "on_gpu": stage.on_gpu}
     if stage.status == "failed":
-        document.update(
-            output=stage.output, findings=[_finding(finding, target) for finding in stage.findings]
-        )
+        document["output"] = stage.output
+        document["findings"] = [_finding(finding, target) for finding in stage.findings]
     return document

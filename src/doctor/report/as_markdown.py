@@ -18,17 +18,8 @@ _NOT_THE_CAUSE = "The environment is not the cause, as far as doctor can tell: i
 def report_markdown(report: Report, body: str | None = None, verdict_line: str | None = None) -> str:
     """`body` is the text form, where a command has its own. In a code block, nothing scanned can act as markup."""
     redact = redactor(report)
-    causes = [
-        f"- {finding.severity} `{finding.cause}`: {escaped(redact(finding.summary))}"
-        for target in report.targets
-        for finding in target.findings
-    ]
-    sentence = verdict(report)[1]
-    environments = [
-        t
-        for t in report.targets
-        if t.kind == "environment" and t.environment and not t.environment.unreadable
-    ]
+    readable = [t for t in report.targets if t.environment and not t.environment.unreadable]
+    environments = [target for target in readable if target.kind == "environment"]
     # A scan alone cannot see a version skew.
     has_run = any(stage.status == "passed" for target in environments for stage in target.smoke or ())
     is_clear = has_run and all(
@@ -36,15 +27,12 @@ def report_markdown(report: Report, body: str | None = None, verdict_line: str |
     )
     parts = [
         f"### doctor {__version__}",
-        f"**{escaped(redact(verdict_line or sentence))}**",
-        "\n".join(causes),
+        f"**{escaped(redact(verdict_line or verdict(report)[1]))}**",
         _NOT_THE_CAUSE if is_clear else "",
         fenced(redact(body or report_text(report, Style()))),
-        *(
-            folded(f"Environment {redact(t.name)}", fenced(redact(environment_facts(t))))
-            for t in environments
-        ),
     ]
+    for target in environments:
+        parts.append(folded(f"Environment {redact(target.name)}", fenced(redact(environment_facts(target)))))
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -72,17 +72,19 @@ class Writer:
     def blank(self) -> None:
         self._lines.append("")
 
+    def heading(self, text: str) -> None:
+        self.blank()
+        self.line(text, role="bold")
+
     def line(self, text: str, indent: int = 0, role: str | None = None) -> None:
-        self._wrapped(" " * indent, " " * (indent + 2), indent + 2, text, role)
+        self._wrapped(indent, "", text, role)
 
     def verbatim(self, text: str, indent: int) -> None:
         """Never wrapped, so that it can be copied."""
         self._lines.append(" " * indent + printable(text))
 
     def marked(self, status: Status, text: str, indent: int = 0, role: str | None = "bold") -> None:
-        self._wrapped(
-            f"{' ' * indent}{self._style.mark(status)} ", " " * (indent + 2), indent + 2, text, role
-        )
+        self._wrapped(indent, f"{self._style.mark(status)} ", text, role)
 
     def tree(self, roots: list[Node], unfolded: bool = False) -> None:
         style, opened = self._style, open_at_first(roots)
@@ -94,14 +96,12 @@ class Writer:
         def reason_of(node: Node) -> str:
             return f"{node.findings[0].cause}, explained below" if node.quotes else node.reason
 
-        for node, guide, label, reason in rows(
-            roots, shown_under, style.width, style.unicode, reason_of=reason_of
-        ):
+        laid_out = rows(roots, shown_under, style.width, style.unicode, reason_of=reason_of)
+        for node, guide, label, reason in laid_out:
             name = label if node.subject else style.paint(label, "bold")
             start = f"{style.mark(node.mark_status, node.is_consequence)} {name}" if label else ""
-            self._lines.append(
-                guide + start + (style.paint(reason, "dim") if node.own_status == "ok" else reason)
-            )
+            reason = style.paint(reason, "dim") if node.own_status == "ok" else reason
+            self._lines.append(guide + start + reason)
 
     def start(self, start: Start) -> None:
         lock = [command_line(["pip", "install", "--no-deps", "-r", start.lock])] if start.lock else []
@@ -113,34 +113,13 @@ class Writer:
             if lines:
                 self.blank()
                 self.line(title)
-                for line in lines:
-                    self.verbatim(line, 4)
+            for line in lines:
+                self.verbatim(line, 4)
 
     def side_by_side(self, report: Report) -> None:
-        from doctor.knowledge.gpus import model_named
-        from doctor.report.side_by_side import table
+        from doctor.report.side_by_side import table_lines
 
-        places = [
-            (printable(name), [cell and (cell.status, (cell.causes or [cell.status])[0]) for cell in cells])
-            for name, cells in table(report)
-        ]
-        names = [model_named(gpu).name for gpu in report.assumed.gpus]
-        first = max((len(name) for name, _ in places), default=0)
-        width = max(
-            len(text) for text in (*names, *(cell[1] for _, cells in places for cell in cells if cell))
-        )
-        self.blank()
-        self._lines += (
-            ["  ".join(["".ljust(first), *(name.ljust(width + 2) for name in names)]).rstrip()]
-            if places
-            else []
-        )
-        for name, cells in places:
-            texts = (
-                f"{self._style.mark(cell[0])} {cell[1].ljust(width)}" if cell else "".ljust(width + 2)
-                for cell in cells
-            )
-            self._lines.append("  ".join([name.ljust(first), *texts]).rstrip())
+        self._lines += ["", *table_lines(report, self._style)]
 
     def details(self, target: Diagnosis, named: bool, in_tree: Container[str] = ()) -> None:
         machine = target.context.machine if target.context and target.environment else None
@@ -149,22 +128,21 @@ class Writer:
         where = f" in {holder}{target.name}{cpu}" if named else ""
         for finding, is_consequence in _under_their_roots(target.findings):
             if is_consequence:
-                self.consequence(finding, target)
+                self.marked(finding.severity, f"As a result ({finding.cause}): {finding.summary}", 2, None)
+                self._fixes(finding, target, 2)
             else:
                 self.blank()
                 self.finding(finding, target, where)
         if ruled_out := suspected(target):
-            self.blank()
-            self.line("Ruled out", role="bold")
+            self.heading("Ruled out")
             for item in ruled_out:
                 self.line(f"- {item.text.rstrip('.')}. {item.why}", 2)
         for unknown in target.unknowns:
             if (sentence := str(unknown)) not in in_tree:
                 self.marked("unknown", sentence, role=None)
         if target.applied is not None:
-            self.blank()
             is_install = any(entry.fix == "install" for entry in target.applied)
-            self.line(f"{'Install' if is_install else 'Fixes'}{where}", role="bold")
+            self.heading(f"{'Install' if is_install else 'Fixes'}{where}")
             for entry in target.applied:
                 self.applied(entry)
             if not target.applied:
@@ -172,8 +150,7 @@ class Writer:
             if any(entry.run for entry in target.applied):
                 self.verbatim(f"To undo it: doctor undo {command_line(target.arguments(assumed=False))}", 2)
         if target.smoke is not None:
-            self.blank()
-            self.line(f"Smoke test{where}", role="bold")
+            self.heading(f"Smoke test{where}")
             for stage in target.smoke:
                 self.stage(stage, {finding.key for finding in target.findings if finding.line_number})
 
@@ -188,10 +165,6 @@ class Writer:
         self._fixes(finding, target, indent)
         if not finding.fixes:
             self.line(f"To read what to do, run: doctor causes {finding.cause}", indent + 2)
-
-    def consequence(self, finding: Finding, target: Diagnosis) -> None:
-        self.marked(finding.severity, f"As a result ({finding.cause}): {finding.summary}", 2, None)
-        self._fixes(finding, target, 2)
 
     def _fixes(self, finding: Finding, target: Diagnosis | None, indent: int) -> None:
         for index, offer in enumerate(finding.fixes):
@@ -222,15 +195,16 @@ class Writer:
             for line in stage.output.splitlines()[-6:]:
                 self.verbatim(printable(line)[:300], 6)
 
-    def _wrapped(self, first: str, rest: str, used: int, text: str, role: str | None) -> None:
-        parts = [printable(text)]
+    def _wrapped(self, indent: int, mark: str, text: str, role: str | None) -> None:
+        parts, used = [printable(text)], indent + 2
         if self._style.width and used + len(parts[0]) > self._style.width:
             import textwrap
 
             room = max(20, self._style.width - used)
             parts = textwrap.wrap(parts[0], room, break_long_words=False, break_on_hyphens=False)
         for index, part in enumerate(parts):
-            self._lines.append((rest if index else first) + (self._style.paint(part, role) if role else part))
+            start = " " * used if index else " " * indent + mark
+            self._lines.append(start + (self._style.paint(part, role) if role else part))
 
 
 def _under_their_roots(findings: list[Finding]) -> Iterator[tuple[Finding, bool]]:

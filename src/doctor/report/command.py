@@ -21,24 +21,16 @@ def command_verdict(result: CommandReport) -> tuple[Status, str]:
         return "unknown", "The command was stopped."
     last = f" Its last error: {result.last_error}" if result.last_error else ""
     why = result.cause or f"No cause was found in the environment.{last}"
-    return "error", " ".join(
-        [
-            f"The command {result.how_it_ended}.",
-            why,
-            *result.notes,
-            *_of_plugins(result),
-            *since_it_worked(result.report),
-        ]
-    )
+    more = [*result.notes, *_of_plugins(result), *since_it_worked(result.report)]
+    return "error", " ".join([f"The command {result.how_it_ended}.", why, *more])
 
 
 def _of_plugins(result: CommandReport) -> list[str]:
     left = [name for name in result.failed_plugins if name not in result.repaired_plugins]
     sentences = [f"{counted(len(left), 'plug-in')} did not load: {listed(left)}."] if left else []
     if result.repaired_plugins:
-        sentences.append(
-            f"The fix for {listed(result.repaired_plugins)} is in place: start the command again."
-        )
+        repaired = listed(result.repaired_plugins)
+        sentences.append(f"The fix for {repaired} is in place: start the command again.")
     return sentences
 
 

@@ -1,7 +1,7 @@
 """What `doctor diff` prints."""
 
 import re
-from itertools import groupby
+from collections import Counter
 from typing import Any
 
 from doctor.diagnose.diagnosis import Report
@@ -22,10 +22,8 @@ def comparison_verdict(comparison: Comparison) -> tuple[Status, str]:
     count, sides = len(comparison.differences), f"between {comparison.a} and {comparison.b}"
     if not count:
         return "ok", f"Nothing differs {sides}."
-    return (
-        "warning",
-        f"{counted(count, 'difference')} {sides}; {sum(bool(d.reason) for d in comparison.differences)} can matter.",
-    )
+    mattering = sum(bool(each.reason) for each in comparison.differences)
+    return "warning", f"{counted(count, 'difference')} {sides}; {mattering} can matter."
 
 
 def split(comparison: Comparison) -> tuple[list[Difference], list[Difference]]:
@@ -43,11 +41,9 @@ def comparison_text(comparison: Comparison, style: Style, unfolded: bool = False
         if each.reason:
             writer.line(each.reason, 4)
     if rest:
-        kinds = groupby(sorted(each.kind for each in rest))
-        writer.line(
-            f"Not shown: {listed(f'{kind} {len(list(same))}' for kind, same in kinds)}. To see them, add --all.",
-            role="dim",
-        )
+        counts = Counter(sorted(each.kind for each in rest))
+        kinds = listed(f"{kind} {count}" for kind, count in counts.items())
+        writer.line(f"Not shown: {kinds}. To see them, add --all.", role="dim")
     writer.blank()
     writer.marked(*comparison_verdict(comparison))
     return writer.text()
@@ -55,12 +51,8 @@ def comparison_text(comparison: Comparison, style: Style, unfolded: bool = False
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:
     differences = [encode(each) | {"matters": bool(each.reason)} for each in comparison.differences]
-    return {
-        "a": comparison.a,
-        "b": comparison.b,
-        "summary": comparison_verdict(comparison)[1],
-        "differences": differences,
-    }
+    summary = comparison_verdict(comparison)[1]
+    return {"a": comparison.a, "b": comparison.b, "summary": summary, "differences": differences}
 
 
 def comparison_markdown(comparison: Comparison) -> str:

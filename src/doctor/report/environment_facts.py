@@ -39,11 +39,8 @@ def _fields(target: Diagnosis) -> Iterator[tuple[str, str | None]]:
     for name in ("HIP runtime version", "MIOpen runtime version", "ROCM Version"):
         yield name, torch.hip if torch and torch.hip else "N/A"
     for title in ("vLLM", "SGLang"):
-        yield from (
-            (f"{title} Version", package.version)
-            for package in [environment.package(title.lower())]
-            if package
-        )
+        if package := environment.package(title.lower()):
+            yield f"{title} Version", package.version
     archs = variables.get("TORCH_CUDA_ARCH_LIST", "Not Set")
     yield "vLLM Build Flags", f"CUDA Archs: {archs}; ROCm: {'Enabled' if torch and torch.hip else 'Disabled'}"
     yield "GPU Topology", details.get("topology")
@@ -53,7 +50,8 @@ def _fields(target: Diagnosis) -> Iterator[tuple[str, str | None]]:
     yield "CPU Info", details.get("lscpu")
     yield "Environment Variables", "\n".join(f"{name}={value}" for name, value in variables.items())
     yield "Packages", "\n".join(f"{package.name}=={package.version}" for package in environment.packages)
-    yield from [("conda packages", details["conda"])] if details.get("conda") else []
+    if details.get("conda"):
+        yield "conda packages", details["conda"]
 
 
 def _cuda(target: Diagnosis, environment: Environment) -> Iterator[tuple[str, str | None]]:
@@ -75,6 +73,6 @@ def _cuda(target: Diagnosis, environment: Environment) -> Iterator[tuple[str, st
     )
     yield "GPU models and configuration", "\n".join(cards)
     yield "Nvidia driver version", driver.version
-    loads = environment.linking.loads if environment.linking else []
+    loads = environment.loads
     loaded = (f"{each.path} (loads)" for load in loads for each in load.runtimes if each.name == "cuDNN")
     yield "cuDNN version", "\n".join(filter(None, [*dict.fromkeys(loaded), target.details.get("cudnn")]))

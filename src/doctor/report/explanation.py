@@ -6,13 +6,13 @@ from dataclasses import asdict
 from typing import Any
 
 from doctor.diagnose.explanation import Explanation, Log
+from doctor.knowledge.packages import gpu_packages
 from doctor.logscan.facts import LABELS
 from doctor.logscan.setting import NAMES
 from doctor.model.findings import Finding
 from doctor.model.text import command_line
 from doctor.report.as_json import report_json
 from doctor.report.as_text import Writer, report_text
-from doctor.report.cells import NotebookLog, citation
 from doctor.report.style import Style
 from doctor.report.verdict import verdict
 
@@ -25,24 +25,22 @@ def explanation_json(explanation: Explanation) -> dict[str, Any]:
         error = log.last_error
         target["facts"], target["setting"] = log.facts, _setting(log)
         if log.unexplained:
-            target["unexplained"] = {
-                key: value for key, value in asdict(log.unexplained).items() if key != "record"
-            }
+            target["unexplained"] = asdict(log.unexplained)
+            del target["unexplained"]["record"]
         target["last_error"] = error and {"line_number": error.line_number, "line": error.line}
         for item, entry in zip(log.diagnosis.ruled_out, target["ruled_out"], strict=True):
             entry["line_number"] = item.line_number
         for finding, entry in zip(log.diagnosis.findings, target["findings"], strict=True):
-            if explanation.scanned and (
-                explanation.can_be_scanned_for(finding) or any(explanation.confirmations(finding))
-            ):
-                entry["confirmed"] = any(explanation.confirmations(finding))
-        if isinstance(log, NotebookLog):
-            cited = (
+            is_confirmed = any(explanation.confirmations(finding))
+            if explanation.scanned and (is_confirmed or explanation.can_be_scanned_for(finding)):
+                entry["confirmed"] = is_confirmed
+        if log.cells:
+            cited = [
                 *target["findings"],
                 *target["ruled_out"],
                 target["last_error"],
                 target.get("unexplained"),
-            )
+            ]
             for entry in (entry for entry in cited if entry and entry.get("line_number")):
                 entry["cell"], entry["line_number"] = log.cells.place(entry["line_number"])
     return document
@@ -65,7 +63,7 @@ def explanation_text(explanation: Explanation, style: Style, told: Sequence[Find
 
 def _write(explanation: Explanation, writer: Writer, log: Log, told: Sequence[Finding]) -> None:
     diagnosis = log.diagnosis
-    on = "in" if isinstance(log, NotebookLog) else "on"
+    on = "in" if log.cells else "on"
     facts = ", ".join(f"{LABELS[name]} {value}".strip() for name, value in log.facts.items())
     facts = ", ".join(filter(None, [*_setting(log), facts]))
     writer.line(f"{diagnosis.name}: {facts}" if facts else diagnosis.name, role="bold")
@@ -77,27 +75,30 @@ def _write(explanation: Explanation, writer: Writer, log: Log, told: Sequence[Fi
             writer.finding(finding)
         if note := _standing(explanation, log, finding):
             writer.line(note, 2)
+        elif not explanation.scanned and any(offer.safety != "manual" for offer in finding.fixes):
+            _say_how_to_fix(writer, log)
     if not diagnosis.findings:
         writer.blank()
         writer.marked(diagnosis.status, "No cause was found in this log.")
     if failure := log.unexplained:
         raiser = f", raised in {failure.package}," if failure.package else ""
         what = f"The error{raiser}" if failure.is_error else "A sign of trouble"
-        writer.line(f"{what} is {on} {citation(log, failure.line_number)}:", 2)
+        writer.line(f"{what} is {on} {log.citation(failure.line_number)}:", 2)
         writer.verbatim(failure.line, 4)
         writer.line(f"Next: {failure.next_step}", 2)
     elif log.last_error and log.reading.went_on and not diagnosis.errors:
-        writer.line(
-            f"The program went on after the last error, {on} {citation(log, log.last_error.line_number)}:", 2
-        )
+        where = log.citation(log.last_error.line_number)
+        writer.line(f"The program continued after the last error, {on} {where}:", 2)
         writer.verbatim(log.last_error.line, 4)
+    elif diagnosis.status == "warning" and not (log.last_error or log.reading.plugins):
+        writer.blank()
+        writer.line("This is only a warning. The log does not show that the program failed.")
     for unknown in diagnosis.unknowns[: -1 if log.unexplained else None]:
         writer.marked("unknown", str(unknown), role=None)
     if diagnosis.ruled_out:
-        writer.blank()
-        writer.line("Ruled out", role="bold")
+        writer.heading("Ruled out")
     for item in diagnosis.ruled_out:
-        where = f"{citation(log, item.line_number)}: " if item.line_number else ""
+        where = f"{log.citation(item.line_number)}: " if item.line_number else ""
         writer.line(f"- {where}{item.text}", 2, "dim")
         writer.line(f"Why: {item.why}", 4)
 
@@ -110,23 +111,28 @@ def _standing(explanation: Explanation, log: Log, finding: Finding) -> str | Non
     if confirmed := next(iter(explanation.confirmations(finding)), None):
         how = "a run in" if confirmed[1].line_number else "the scan of"
         return f"Confirmed by {how} {confirmed[0].name}: {confirmed[1].summary}"
-    if explanation.scanned and not explanation.can_be_scanned_for(finding):
+    if not explanation.scanned:
+        return None
+    targets = explanation.scanned.targets
+    if not explanation.can_be_scanned_for(finding):
         if explanation.final and any(target.applied is not None for target in explanation.final.targets):
             return None
         return (
             "A scan cannot show this. With --fix, doctor runs a check that shows it, and searches for a fix."
         )
-    if explanation.scanned and any(target.status == "unknown" for target in explanation.scanned.targets):
+    if any(target.status == "unknown" for target in targets):
         return "The scan could not check this: it could not read everything that it needs."
-    if explanation.scanned and not any(
-        target.context and target.context.has_gpu for target in explanation.scanned.targets
-    ):
-        return "The scan cannot check this without a GPU. Add --gpu NAME, with the GPU in the log."
-    if explanation.scanned:
-        return "The scan does not show this. The log may be older than a fix, or from another machine."
-    if any(offer.safety != "manual" for offer in finding.fixes):
-        path = log.diagnosis.id.removeprefix("log:")
-        path = re.sub(r"#cell-\d+$", "", path) if isinstance(log, NotebookLog) else path
-        command = command_line(["doctor", "explain", path])
-        return f"To confirm and fix this, activate its environment on that machine, and run: {command} --fix"
-    return None
+    if not any(target.context and target.context.has_gpu for target in targets):
+        gpu = command_line([log.facts["gpu"]]) if "gpu" in log.facts else "NAME, with the GPU in the log"
+        return f"The scan cannot check this without a GPU. Add --gpu {gpu}."
+    if not any(target.environment and gpu_packages(target.environment) for target in targets):
+        return "The scan found no GPU software. Name the program's own place with --python or --container."
+    return "The scan does not show this. The log may be older than a fix, or from another machine."
+
+
+def _say_how_to_fix(writer: Writer, log: Log) -> None:
+    path = log.diagnosis.id.removeprefix("log:")
+    path = re.sub(r"#cell-\d+$", "", path) if log.cells else path
+    writer.line("To confirm and fix this, activate the program's environment on that machine, and run:", 2)
+    writer.verbatim(command_line(["doctor", "explain", path, "--fix"]), 6)
+    writer.line("If the program runs in a container, add --container NAME.", 2)

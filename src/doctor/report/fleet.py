@@ -9,19 +9,12 @@ from typing import Any, TypeVar
 from doctor.diagnose.diagnosis import Diagnosis, Report
 from doctor.model.codec import encode
 from doctor.model.findings import Finding
+from doctor.model.results import Applied
 from doctor.model.text import counted, listed
 from doctor.report.as_json import report_json
 from doctor.report.as_markdown import report_markdown
 from doctor.report.as_text import Writer
-from doctor.report.fleet_summary import (
-    HEALTHY,
-    Difference,
-    Group,
-    Summary,
-    from_home,
-    summarize,
-    where_of,
-)
+from doctor.report.fleet_summary import HEALTHY, Difference, Group, Summary, from_home, summarize, where_of
 from doctor.report.style import Style
 from doctor.transport.host_ranges import fold
 
@@ -49,9 +42,7 @@ def difference_text(difference: Difference) -> str:
 
 def fleet_json(report: Report) -> dict[str, Any]:
     summary = summarize(report)
-    groups = [
-        {"label": group.label, "status": group.status, "hosts": group.hosts} for group in summary.groups
-    ]
+    groups = [{"label": each.label, "status": each.status, "hosts": each.hosts} for each in summary.groups]
     fleet = {"groups": groups, "differences": encode(summary.differences)}
     return {**report_json(report), "verdict": headline(summary), "fleet": fleet}
 
@@ -74,12 +65,7 @@ def fleet_text(report: Report, style: Style, folded: Fold = fold) -> str:
         _findings(writer, [(target, finding) for target, finding in group.members if finding], folded)
     unknowns = [(t, u.why) for t in report.targets for u in t.unknowns if u.needed]
     _section(writer, "Not seen", _said_once(unknowns, folded))
-    ignored = [
-        (target, f"{item.text} {item.why}")
-        for target in report.targets
-        for item in target.ruled_out
-        if item.is_ignored
-    ]
+    ignored = [(t, f"{r.text} {r.why}") for t in report.targets for r in t.ruled_out if r.is_ignored]
     _section(writer, "Ignored", _said_once(ignored, folded))
     _work_done(writer, report, folded)
     if any(group.label == HEALTHY for group in summary.groups):
@@ -93,9 +79,7 @@ def fleet_text(report: Report, style: Style, folded: Fold = fold) -> str:
 def _with_all_nodes(report: Report, folded: Fold) -> Report:
     """A command names every node of its job or partition, so that a fix of what they share suits them all."""
     nodes: dict[object, list[str]] = defaultdict(list)
-    for machine in (
-        target.context.machine for target in report.targets if target.context and target.kind == "job"
-    ):
+    for machine in (t.context.machine for t in report.targets if t.context and t.kind == "job"):
         if not machine.unreachable and (node := machine.address.name("node")):
             nodes[machine.address.host[:-1]].append(node)
     names = {key: folded(each) for key, each in nodes.items()}
@@ -118,12 +102,11 @@ def _basis(report: Report) -> str:
     if not places:
         return "No environment with GPU packages was found. To check an environment, use --python PATH."
     read = listed(places) if len(places) <= _MOST_WORDINGS else counted(len(places), "environment")
-    ran = (
-        ""
-        if any(target.smoke for target in report.targets)
-        else " Nothing was run. To run a test, use `doctor smoke` with the same flags."
+    if any(target.smoke for target in report.targets):
+        return f"Read the files of {read}."
+    return (
+        f"Read the files of {read}. Nothing was run. To run a test, use `doctor smoke` with the same flags."
     )
-    return f"Read the files of {read}.{ran}"
 
 
 def _label(group: Group) -> str:
@@ -132,8 +115,7 @@ def _label(group: Group) -> str:
 
 def _section(writer: Writer, title: str, lines: list[str]) -> None:
     if lines:
-        writer.blank()
-        writer.line(title, role="bold")
+        writer.heading(title)
     for line in lines:
         writer.line(line, 2)
 
@@ -153,9 +135,8 @@ def _findings(writer: Writer, members: list[tuple[Diagnosis, Finding]], folded: 
         writer.blank()
         writer.finding(finding, together, f" {'in' if where_of(first) else 'on'} {together.name}")
     if rest := [target for alike in wordings[_MOST_WORDINGS:] for target, _ in alike]:
-        writer.line(
-            f"It also occurs on {_names(rest, folded)}. To see those, scan one host, or use --json.", 2
-        )
+        hosts = _names(rest, folded)
+        writer.line(f"It also occurs on {hosts}. To see those, scan one host, or use --json.", 2)
 
 
 def _said_once(sentences: list[tuple[Diagnosis, str]], folded: Fold) -> list[str]:
@@ -172,29 +153,23 @@ def _said_once(sentences: list[tuple[Diagnosis, str]], folded: Fold) -> list[str
 def _work_done(writer: Writer, report: Report, folded: Fold) -> None:
     def outcome(target: Diagnosis) -> Hashable:
         fixes = [(entry.fix, entry.outcome, entry.changes, entry.detail) for entry in target.applied or ()]
-        stages = [
-            (s.stage, s.status, s.on_gpu, s.status != "passed" and s.detail) for s in target.smoke or ()
-        ]
+        smoke = target.smoke or ()
+        stages = [(s.stage, s.status, s.on_gpu, s.status != "passed" and s.detail) for s in smoke]
         return where_of(target), from_home(repr((fixes, stages)), target)
 
     for alike in _alike((target for target in report.targets if target.applied or target.smoke), outcome):
-        work = replace(
-            _together(alike, folded), findings=[], ruled_out=[], unknowns=[], applied=alike[0].applied or None
-        )
-        work.applied = work.applied and [
-            replace(entry, changes=_from_home(entry.changes, work), notes=_from_home(entry.notes, work))
-            for entry in work.applied
-        ]
+        work = replace(_together(alike, folded), findings=[], ruled_out=[], unknowns=[])
+        work.applied = [_with_tilde(entry, work) for entry in work.applied or ()] or None
         writer.details(work, named=True)
     if not any(target.applied for target in report.targets) and any(t.applied == [] for t in report.targets):
         writer.blank()
-        writer.line(
-            "No fix applies." if any(target.errors for target in report.targets) else "Nothing to fix."
-        )
+        has_errors = any(target.errors for target in report.targets)
+        writer.line("No fix applies." if has_errors else "Nothing to fix.")
 
 
-def _from_home(lines: list[str], target: Diagnosis) -> list[str]:
-    return [from_home(line, target) for line in lines]
+def _with_tilde(entry: Applied, target: Diagnosis) -> Applied:
+    changes, notes = ([from_home(line, target) for line in lines] for lines in (entry.changes, entry.notes))
+    return replace(entry, changes=changes, notes=notes)
 
 
 def _alike(members: Iterable[Member], key: Callable[[Member], Hashable]) -> list[list[Member]]:

@@ -114,9 +114,8 @@ def _facts(target: Diagnosis) -> dict[str, str]:
     environment = target.environment
     if environment and not environment.unreadable:
         compared = [*gpu_packages(environment), *filter(None, map(environment.package, _COMPARED_TOO))]
-        return {
-            "Python": environment.python_version,
-            **{package.name: package.version for package in compared},
+        return {"Python": environment.python_version} | {
+            package.name: package.version for package in compared
         }
     if target.kind not in HOST_KINDS or not target.context or target.context.machine.unreachable:
         return {}

@@ -8,6 +8,8 @@ from doctor.model.findings import Unknown
 from doctor.report.node import Node
 from doctor.report.tree import target_tree
 
+_NOT_DOWNLOADED = Unknown("Whether the new packages work", "They are not downloaded yet.")
+
 
 def forecast(target: Diagnosis) -> tuple[Node, set[Node]]:
     """The tree, and the lines of it that the target's planned fixes change."""
@@ -20,9 +22,7 @@ def forecast(target: Diagnosis) -> tuple[Node, set[Node]]:
         new = replace(node, findings=[f for f in node.findings if f in left], is_affected=False)
         new.children = [later(child) for child in node.children]
         if not node.subject:
-            unread = (
-                [Unknown("Whether the new packages work", "They are not downloaded yet.")] if moves else []
-            )
+            unread = [_NOT_DOWNLOADED] if moves else []
             new.target = replace(target, findings=left, smoke=None, unknowns=[*target.unknowns, *unread])
         if (name := node.part or node.subject) in moves:
             new.label = f"{node.label} -> {moves[name] or 'removed'}"
@@ -35,15 +35,11 @@ def forecast(target: Diagnosis) -> tuple[Node, set[Node]]:
                     child.reason = "stays as it is"
                 code = Node("its GPU code", "is checked after the download", target, name, "kernels")
                 code.unjudged = True
-                has_code = moves[name] and any(
-                    child.part and child.part not in moves for child in new.children
-                )
-                new.children = [code, *packages] if has_code else packages
+                has_code = any(child.part and child.part not in moves for child in new.children)
+                new.children = [code, *packages] if has_code and moves[name] else packages
         elif node.findings and not new.findings:
             summary = fixes.get(node.findings[0].cause)
-            new.reason, new.unjudged = (
-                (f"planned: {summary}", False) if summary else ("is checked again", True)
-            )
+            new.reason, new.unjudged = f"planned: {summary}" if summary else "is checked again", not summary
             changed.add(new)
         elif node.is_affected:
             new.is_affected = any(finding.severity == "error" for finding in left)

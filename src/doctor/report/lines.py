@@ -18,33 +18,26 @@ def heading(target: Diagnosis) -> tuple[str, str]:
     if target.environment:
         environment = target.environment
         source = f", variables from {environment.variables_source}" if environment.process else ""
-        what = (
-            "program"
-            if environment.is_program
-            else f"not installed; Python {environment.python_version} on {environment.machine}"
-            if environment.project
-            else f"Python {environment.python_version} ({environment.kind})"
-        )
+        if environment.is_program:
+            what = "program"
+        elif environment.project:
+            what = f"not installed; Python {environment.python_version} on {environment.machine}"
+        else:
+            what = f"Python {environment.python_version} ({environment.kind})"
         is_bare = not (packages.gpu_packages(environment) or environment.unreadable)
         return target.name, what + source + (", no GPU software" if is_bare else "")
     if target.context is None:
         return target.name, target.kind
     platform = target.context.machine.platform
-    where = (
-        ", WSL"
-        if platform.wsl
-        else ", in a container"
-        if platform.in_container and target.kind == "host"
-        else ""
-    )
+    is_inside = platform.in_container and target.kind == "host"
+    where = ", WSL" if platform.wsl else ", in a container" if is_inside else ""
     label = target.name if target.kind == "host" else f"{target.kind} {target.name}"
     if pod := target.context.machine.pod:
         return label, ", ".join(filter(None, [pod.state, pod.image, pod.node and f"on {pod.node}"]))
     if container := target.context.machine.container:
         about = [container.condition, container.image] if target.kind != "image" else []
-        return label, ", ".join(
-            filter(None, [*about, platform.distribution, platform.machine])
-        ) or target.kind
+        about += [platform.distribution, platform.machine]
+        return label, ", ".join(filter(None, about)) or target.kind
     return label, f"{platform.distribution}, {platform.machine}{where}" if platform.machine else target.kind
 
 
@@ -52,8 +45,7 @@ def hardware(target: Diagnosis) -> Iterator[Node]:
     context = target.context
     if context and target.kind in HOST_KINDS and not context.machine.unreachable:
         yield Node(*_driver(context), target, "driver")
-        for subject, label, reason, unjudged in _gpus(context):
-            yield Node(label, reason, target, subject, unjudged=unjudged)
+        yield from _gpus(context, target)
         if fit := fit_of(context):
             yield Node(fit.checkpoint.name, "; ".join(sizes(fit)), target, "model")
 
@@ -70,22 +62,23 @@ def _driver(context: CheckContext) -> tuple[str, str]:
     return f"Driver {version or ''}".strip(), runs
 
 
-def _gpus(context: CheckContext) -> Iterator[tuple[str, str, str, bool]]:
-    """Each line's subject, label and reason, and whether it could not be judged."""
+def _gpus(context: CheckContext, host: Diagnosis) -> Iterator[Node]:
     if not context.judges_hardware:
         for judged in context.gpus:
-            yield judged.name, f"{judged.name} (simulated)", _generation(judged.capability), False
+            yield Node(f"{judged.name} (simulated)", _generation(judged.capability), host, judged.name)
         return
     driver = context.machine.driver
     for index, gpu in enumerate(driver.gpus):
         label = f"GPU {index}: {short_name(gpu.name)}"
-        yield f"GPU {index}", label, _gpu_reason(context, gpu), not gpu.capability
+        yield Node(label, _gpu_reason(context, gpu), host, f"GPU {index}", unjudged=not gpu.capability)
     if not (driver.gpus or context.has_gpu):
         silent = any(unknown.subject == "driver" and unknown.needed for unknown in context.machine.unknowns)
-        yield "GPU", "NVIDIA GPU", "the driver does not answer" if silent else "none was found", silent
+        reason = "the driver does not answer" if silent else "none was found"
+        yield Node("NVIDIA GPU", reason, host, "GPU", unjudged=silent)
     elif not driver.gpus:
         for card in driver.cards:
-            yield card.address, f"GPU at {card.address}", "the driver does not describe it", True
+            reason = "the driver does not describe it"
+            yield Node(f"GPU at {card.address}", reason, host, card.address, unjudged=True)
 
 
 def _gpu_reason(context: CheckContext, gpu: Gpu) -> str:

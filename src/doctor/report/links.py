@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from doctor.diagnose.diagnosis import Diagnosis
 from doctor.knowledge import cuda, packages
-from doctor.knowledge.gpus import dotted, generations
-from doctor.knowledge.kernels import Support, general_targets, parse_target
+from doctor.knowledge.gpus import desktop_capabilities, dotted, generations
+from doctor.knowledge.kernels import Support, parse_target
 from doctor.model.snapshot.environment import Package, Triton
 from doctor.model.text import listed
 from doctor.report.node import Node
@@ -48,9 +48,7 @@ class Links:
         package, gpus = self._package, self._context.gpus
         if not (libraries := packages.deciding_libraries(package)):
             return
-        names = sorted(
-            {name for each in libraries for name in general_targets(each.kernels)}, key=parse_target
-        )
+        names = packages.package_targets(package)
         native = [name for name in names if not parse_target(name).is_ptx]
         levels = {gpu: packages.package_support(package, gpu.capability) for gpu in gpus}
         lacking = [gpu for gpu in gpus if not levels[gpu]]
@@ -69,12 +67,12 @@ class Links:
         label = f"kernels {shown[0]} to {shown[-1]}" if is_range else f"kernels {', '.join(shown)}"
         reason = "; ".join(map(need, lacking or gpus))
         if not gpus:
-            reason = f"runs on {_range([c for c in _desktop() if packages.package_support(package, c)])}"
+            usable = [c for c in desktop_capabilities() if packages.package_support(package, c)]
+            reason = f"runs on {_range(usable)}"
         link = self._link("kernels", label, reason, ("missing-kernels",) if lacking else ())
         link.unjudged = self._context.has_gpu and not gpus
-        ptx = max(
-            (cuda.toolkit_of_ptx(each.ptx) for each in libraries if each.ptx), key=cuda.numbers, default=""
-        )
+        toolkits = (cuda.toolkit_of_ptx(each.ptx) for each in libraries if each.ptx)
+        ptx = max(toolkits, key=cuda.numbers, default="")
         offered = self._context.driver_cuda(self._environment)
         if ptx and offered and Support.PTX in levels.values() and (floor := cuda.toolkit_driver(ptx)):
             unmet = ("ptx-too-new",) if cuda.numbers(offered) < cuda.numbers(ptx) else ()
@@ -83,11 +81,9 @@ class Links:
         yield link
 
     def _runtime(self) -> Iterator[Node]:
-        name, context, linking = self._package.name, self._context, self._environment.linking
+        name, context = self._package.name, self._context
         # torch's extensions use torch's runtime.
-        own = (
-            [load.cuda for load in linking.of(name) if load.cuda and not load.links_torch] if linking else []
-        )
+        own = [load.cuda for load in self._environment.loads_of(name) if load.cuda and not load.links_torch]
         if not (release := self._torch.cuda if self._torch else min(own, key=cuda.numbers, default=None)):
             return
         floor, offered = cuda.runtime_driver(release), context.driver_cuda(self._environment)
@@ -107,15 +103,13 @@ class Links:
 
     def _nvrtc(self) -> Iterator[Node]:
         """Only where it is too old, since few programs compile with it."""
-        loads = self._environment.linking.of(self._package.name) if self._environment.linking else []
+        loads = self._environment.loads_of(self._package.name)
         releases = (each.release for load in loads for each in load.runtimes if each.name == "NVRTC")
-        if release := next(filter(None, releases), None):
-            too_new = [
-                gpu for gpu in self._context.gpus if cuda.toolkit_knows(release, gpu.capability) is False
-            ]
-            if too_new:
-                unmet = ("toolkit-too-old",)
-                yield self._link("NVRTC", f"NVRTC {release}", "; ".join(map(_toolkit_for, too_new)), unmet)
+        if not (release := next(filter(None, releases), None)):
+            return
+        if too_new := [g for g in self._context.gpus if cuda.toolkit_knows(release, g.capability) is False]:
+            reason = "; ".join(map(_toolkit_for, too_new))
+            yield self._link("NVRTC", f"NVRTC {release}", reason, ("toolkit-too-old",))
 
     def _driver_label(self) -> str:
         absent = "(version not known)" if self._context.judges_hardware else "(simulated)"
@@ -129,12 +123,12 @@ class Links:
             answers = {gpu: assembles_for(ptxas, gpu.capability) for gpu in gpus}
             too_new = [gpu for gpu in gpus if answers[gpu] is False]
             needs = map(_toolkit_for, too_new or gpus)
-            usable = [c for c in _desktop() if triton.ptxas_for(c) is ptxas and assembles_for(ptxas, c)]
+            served = (c for c in desktop_capabilities() if triton.ptxas_for(c) is ptxas)
+            usable = [c for c in served if assembles_for(ptxas, c)]
             reason = "; ".join(needs) or (not usable and ptxas.error) or f"assembles for {_range(usable)}"
             unmet = ("ptxas-too-old", "toolkit-mismatch") if too_new else ()
-            link = self._link(
-                ptxas.variable, f"ptxas {ptxas.release or '(version not known)'}", reason, unmet
-            )
+            label = f"ptxas {ptxas.release or '(version not known)'}"
+            link = self._link(ptxas.variable, label, reason, unmet)
             link.unjudged = None in answers.values() or (self._context.has_gpu and not gpus)
             yield link
 
@@ -146,15 +140,10 @@ def _toolkit_for(gpu: JudgedGpu) -> str:
     return f"the {gpu.name} needs a release that knows {gpu.target}"
 
 
-def _desktop() -> list[int]:
-    return [capability for capability, generation in generations().items() if not generation.tegra]
-
-
 def _range(capabilities: list[int]) -> str:
     if not capabilities:
         return "no known GPU"
-    first, last = (
-        f"{generations()[c].architecture} ({dotted(c)})" for c in (capabilities[0], capabilities[-1])
-    )
-    gaps = [dotted(c) for c in _desktop() if capabilities[0] < c < capabilities[-1] and c not in capabilities]
+    ends = capabilities[0], capabilities[-1]
+    first, last = (f"{generations()[c].architecture} ({dotted(c)})" for c in ends)
+    gaps = [dotted(c) for c in desktop_capabilities() if ends[0] < c < ends[1] and c not in capabilities]
     return (first if first == last else f"{first} to {last}") + (f", except {listed(gaps)}" if gaps else "")

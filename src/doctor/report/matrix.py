@@ -1,12 +1,12 @@
 """An environment's GPU code and its errors, against the GPU generations."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from doctor.knowledge import packages
-from doctor.knowledge.gpus import generations
-from doctor.knowledge.kernels import Support, library_support, parse_target
+from doctor.knowledge.gpus import desktop_capabilities
+from doctor.knowledge.kernels import Support, all_targets, library_support
 from doctor.model.findings import Finding
 from doctor.model.snapshot.environment import Environment, Package, Triton
 from doctor.stack.context import CheckContext
@@ -18,7 +18,7 @@ class Row:
     package: str
     library: str
     # None where it could not be read.
-    support: dict[int, Support | None]
+    support: Mapping[int, Support | None]
     # What the row is judged by.
     holds: str
     # Its package has another library to fall back on, or does not need this one.
@@ -38,16 +38,15 @@ class Matrix:
 def matrix(context: CheckContext, environment: Environment, errors: Sequence[Finding]) -> Matrix:
     """`errors` are the environment's own, and those of the machines that hold it."""
     marked = {gpu.capability: gpu.name for gpu in context.gpus}
-    capabilities = sorted({*marked, *(c for c, generation in generations().items() if not generation.tegra)})
+    capabilities = sorted({*marked, *desktop_capabilities()})
     rows: list[Row] = []
     for package in packages.gpu_packages(environment):
         if environment.triton and package.name == environment.triton.package:
             rows.append(_ptxas_row(environment.triton, capabilities))
         else:
             rows += sorted(_library_rows(package, capabilities), key=lambda row: row.optional)
-    lacking = {
-        r.package for r in rows if not r.optional and any(r.support[c] == Support.NONE for c in marked)
-    }
+    needed = [row for row in rows if not row.optional]
+    lacking = {row.package for row in needed if any(row.support[c] == Support.NONE for c in marked)}
     faults = [_error_row(finding, context, capabilities) for finding in errors]
     others = [
         row
@@ -55,26 +54,27 @@ def matrix(context: CheckContext, environment: Environment, errors: Sequence[Fin
         if not (finding.cause in ("missing-kernels", "ptxas-too-old") and finding.subject in lacking)
     ]
     overall = {
-        c: _overall(c, [] if c in marked else rows, faults if c in marked else others) for c in capabilities
+        c: _overall(c, [], faults) if c in marked else _overall(c, needed, others) for c in capabilities
     }
     holds = errors[0].summary if errors else "No error was found."
-    return Matrix(
-        capabilities, marked, [Row("All", "together", overall, holds, is_verdict=True), *others, *rows]
-    )
+    together = Row("All", "together", overall, holds, is_verdict=True)
+    return Matrix(capabilities, marked, [together, *others, *rows])
 
 
 def _error_row(finding: Finding, context: CheckContext, capabilities: list[int]) -> Row:
     """An error that names its GPUs was not judged for the other generations."""
     support: dict[int, Support | None] = dict.fromkeys(capabilities, None if finding.gpus else Support.NONE)
-    for gpu in context.gpus if finding.gpus else ():
-        support[gpu.capability] = Support.NONE if gpu.name in finding.gpus else Support.NATIVE
+    if finding.gpus:
+        support |= {
+            g.capability: Support.NONE if g.name in finding.gpus else Support.NATIVE for g in context.gpus
+        }
     return Row(finding.cause, finding.subject, support, finding.summary, is_verdict=True)
 
 
 def _overall(capability: int, libraries: list[Row], errors: list[Row]) -> Support | None:
     """A package works if one of its libraries does."""
     best: dict[str, Support | None] = {}
-    for row in (row for row in libraries if not row.optional):
+    for row in libraries:
         known = [each for each in (best.get(row.package), row.support[capability]) if each is not None]
         best[row.package] = max(known, default=None)
     levels = [*best.values(), *(row.support[capability] for row in errors)]
@@ -91,14 +91,12 @@ def _library_rows(package: Package, capabilities: list[int]) -> Iterator[Row]:
         if library.error:
             yield Row(package.name, name, dict.fromkeys(capabilities), f"{library.path}: {library.error}")
         elif library in packages.kernel_libraries(package):
-            targets = sorted({t for group in library.kernels for t in group.split()}, key=parse_target)
-            yield Row(
-                package.name,
-                name,
-                {capability: library_support(library.kernels, capability) for capability in capabilities},
-                f"{library.path} holds {', '.join(targets)}.",
-                optional=library not in deciding or not packages.known(package.name).essential,
-            )
+            support = {
+                capability: library_support(library.kernels, capability) for capability in capabilities
+            }
+            holds = f"{library.path} holds {', '.join(all_targets(library.kernels))}."
+            is_optional = library not in deciding or not packages.known(package.name).essential
+            yield Row(package.name, name, support, holds, is_optional)
 
 
 def _ptxas_row(triton: Triton, capabilities: list[int]) -> Row:
@@ -109,6 +107,4 @@ def _ptxas_row(triton: Triton, capabilities: list[int]) -> Row:
 
     releases = " and ".join(dict.fromkeys(ptxas.release or "?" for ptxas in triton.assemblers))
     holds = f"Triton makes kernels as they are needed, for the GPUs that ptxas {releases} knows."
-    return Row(
-        triton.package, "ptxas", {capability: support(capability) for capability in capabilities}, holds
-    )
+    return Row(triton.package, "ptxas", {c: support(c) for c in capabilities}, holds)

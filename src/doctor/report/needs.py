@@ -29,9 +29,7 @@ class Packages:
         self._by_name = {package.name: package for package in reversed(self._environment.packages)}
         self._gpu = dict.fromkeys(package.name for package in gpu_packages(self._environment))
         self._causes = {finding.key for finding in target.findings}
-        troubled = [self.owner_of(each) for each in target.findings] + [
-            each.subject for each in target.unknowns
-        ]
+        troubled = [*map(self.owner_of, target.findings), *(each.subject for each in target.unknowns)]
         self._shown = self._gpu | dict.fromkeys(name for name in troubled if name in self._by_name)
         required = {need.name for need in installed.closure_needs(*installed.packages)} if self._shown else {}
         self.edges = {name: self._edges_of(name) for name in self._shown}
@@ -50,13 +48,13 @@ class Packages:
 
     def owner_of(self, finding: Finding) -> str:
         """The package under which it is shown. A finding on NVRTC names its wheel, not what loads it."""
-        linking = self._environment.linking if finding.cause == "toolkit-too-old" else None
+        if finding.cause != "toolkit-too-old":
+            return finding.subject
         users = (
             load.package
-            for load in (linking.loads if linking else ())
-            if any(
-                each.name == "NVRTC" and finding.subject in (each.owner, "NVRTC") for each in load.runtimes
-            )
+            for load in self._environment.loads
+            for runtime in load.runtimes
+            if runtime.name == "NVRTC" and finding.subject in (runtime.owner, "NVRTC")
         )
         return min(users, key=lambda name: name != "torch", default=finding.subject)
 
@@ -93,9 +91,8 @@ class Packages:
         while waiting:
             owner = waiting.popleft()
             links = self.links[owner] = list(Links(self._target, self._by_name[owner]))
-            for name, edge in sorted(
-                self.edges[owner].items(), key=lambda item: (item[0] != "torch", item[0])
-            ):
+            for name in sorted(self.edges[owner], key=lambda name: (name != "torch", name)):
+                edge = self.edges[owner][name]
                 label = str(self._by_name.get(name) or f"{name} (not installed)")
                 links.append(Node(label, edge.reason, self._target, owner, name, edge.unmet))
                 if name in self.edges and name not in self.nodes:
@@ -106,9 +103,9 @@ class Packages:
 
     def _edges_of(self, owner: str) -> dict[str, _Edge]:
         edges = {name: self._edge(owner, need) for name, need in self._nearest(owner).items()}
-        linking, package = self._environment.linking, self._by_name[owner]
+        package = self._by_name[owner]
         has_torch = owner != "torch" and "torch" in self._by_name
-        if has_torch and linking and any(load.links_torch for load in linking.of(owner)):
+        if has_torch and any(load.links_torch for load in self._environment.loads_of(owner)):
             edges.setdefault("torch", _Edge(f"{owner} is linked to it"))
         if ("abi-mismatch", owner) in self._causes:
             if "numpy" in self._by_name and (package.numpy_1_module or owner == "torch"):
@@ -120,7 +117,7 @@ class Packages:
     def _edge(self, owner: str, need: Need) -> _Edge:
         limits = sorted(map(str, need.requirement.specifier), key=lambda limit: (limit[0] != ">", limit))
         wanted = re.sub(r"^==(?=[^,*]+$)", "", ", ".join(limits)) or "it"
-        if need.met_by(self._installed.versions.get(need.name)) or need.owner.name != owner:
+        if self._installed.meets(need) or need.owner.name != owner:
             return _Edge(f"{need.owner.name} needs {wanted}")
         return _Edge(f"{owner} needs {wanted}", _OF_VERSIONS)
 
@@ -131,7 +128,7 @@ class Packages:
             return found
         own = installed.needs(owner)
         if ("package-conflict", owner) in self._causes:
-            found = {need.name: need for need in own if not need.met_by(installed.versions.get(need.name))}
+            found = {need.name: need for need in own if not installed.meets(need)}
         waiting, seen = deque(own), {(owner, "")}
         while waiting:
             need = waiting.popleft()
@@ -147,7 +144,7 @@ class Packages:
             for need in (need for extra in dict.fromkeys(offered) for need in installed.needs(owner, extra)):
                 is_its_part = known(owner).role == "application" or need.name.startswith(owner)
                 is_known = need.name in found and found[need.name].owner.name == owner
-                is_there = need.name in self._gpu and need.met_by(installed.versions.get(need.name))
+                is_there = need.name in self._gpu and installed.meets(need)
                 if is_its_part and is_there and not is_known:
                     found[need.name] = need
         found.pop(owner, None)

@@ -20,19 +20,7 @@ _RULES = (
     (r"(?<=://)\d{1,3}(?:\.\d{1,3}){3}\b|\b10(?:\.\d{1,3}){3}(?=:\d)", "ADDRESS"),
 )
 # These say nothing about anyone, and are words that a report needs.
-_COMMON_NAMES = {
-    "root",
-    "localhost",
-    "user",
-    "ubuntu",
-    "debian",
-    "admin",
-    "nvidia",
-    "gpu",
-    "vllm",
-    "doctor",
-    "host",
-}
+_COMMON_NAMES = r"root|localhost|user|ubuntu|debian|admin|nvidia|gpu|vllm|doctor|host"
 # A number in a host's name, or a range in its place, as in gpu[01-04].
 _NUMBERS = r"(?:\d|\[\d[\d,/-]*\])+"
 
@@ -40,9 +28,7 @@ _NUMBERS = r"(?:\d|\[\d[\d,/-]*\])+"
 def redactor(report: Report, logins: Iterable[str] = ()) -> Callable[[str], str]:
     """`logins` are more hosts, each perhaps with its user."""
     users, hosts = [_own_user()], [socket.gethostname()]
-    reached = (
-        name for target in report.targets if target.context for name in _hosts_of(target.context.machine)
-    )
+    reached = (name for t in report.targets if t.context for name in _hosts_of(t.context.machine))
     for login in filter(None, [*reached, *logins]):
         user, _, host = login.rpartition("@")
         users.append(user)
@@ -52,7 +38,7 @@ def redactor(report: Report, logins: Iterable[str] = ()) -> Callable[[str], str]
     for number, host in enumerate(dict.fromkeys(hosts)):
         short = host if host.replace(".", "").isdigit() else host.partition(".")[0]
         names[host] = names[short] = f"HOST{number or ''}"
-    private = [name for name in names if name and name.lower() not in _COMMON_NAMES]
+    private = [name for name in names if name and not re.fullmatch(_COMMON_NAMES, name.lower())]
     numbered = [name for name in private if names[name] != "USER" and re.search(r"\d", name)]
     by_name, ranges = _any_of(map(re.escape, private)), _any_of(map(_with_any_numbers, numbered))
     # Nodes that took no job are known only as a range, and a message may name one of them.

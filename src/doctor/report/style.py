@@ -1,10 +1,10 @@
 """Marks and colours, as far as the stream that they go to can show them."""
 
 import os
-from dataclasses import dataclass
 from typing import TextIO
 
 from doctor.model.findings import Status
+from doctor.model.structs import Frozen
 
 MARKS: dict[Status, str] = {"ok": "✓", "warning": "!", "error": "✗", "unknown": "?"}
 ASCII_MARKS: dict[Status, str] = {"ok": "+", "warning": "!", "error": "x", "unknown": "?"}
@@ -13,8 +13,7 @@ AFFECTED, ASCII_AFFECTED = "○", "o"
 CODES = {"ok": "32", "warning": "33", "error": "1;31", "unknown": "35", "bold": "1", "dim": "2"}
 
 
-@dataclass(frozen=True)
-class Style:
+class Style(Frozen):
     colour: bool = False
     unicode: bool = True
     # None: lines are not wrapped.

@@ -58,9 +58,8 @@ def target_tree(target: Diagnosis, outer: Sequence[Finding] = ()) -> Node:
         _hang(finding, by_subject.get(owner, root), packages.links.get(owner) if packages else None)
     for unknown in target.unknowns:
         node = by_subject.get(unknown.subject, root)
-        if not (node.findings or any(each.needed for each in node.unknowns)) and (
-            unknown.needed or node.subject
-        ):
+        has_reason = node.findings or any(each.needed for each in node.unknowns)
+        if not has_reason and (unknown.needed or node.subject):
             node.reason = str(unknown)
         node.unknowns.append(unknown)
     if packages:

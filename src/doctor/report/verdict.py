@@ -20,9 +20,8 @@ def verdict(report: Report, choosing_a_gpu: str = "use --gpu NAME", running: str
         why = "a warning fails the check" if is_failed else "there is no verdict if nothing was judged"
         return "error" if is_failed else "unknown", f"With --strict, {why}. {sentence}"
     if status in ("ok", "warning"):
-        others = [
-            f.summary for t in report.targets for f in t.findings if f.cause == "wrong-platform" and f.gpus
-        ]
+        findings = (finding for target in report.targets for finding in target.findings)
+        others = [each.summary for each in findings if each.cause == "wrong-platform" and each.gpus]
         sentence = " ".join([*others[:1], *_fitting(report), sentence])
     elif status == "error":
         sentence = " ".join([sentence, *(_reverted(report) or since_it_worked(report))])
@@ -31,9 +30,8 @@ def verdict(report: Report, choosing_a_gpu: str = "use --gpu NAME", running: str
         # What a scan finds in a half-changed environment says little.
         return "error" if status == "error" else "unknown", str(blocking)
     if interruptions:
-        sentence = (
-            f"{interruptions[0].summary} {sentence} To delete the downloads: {interruptions[0].command}"
-        )
+        left = interruptions[0]
+        sentence = f"{left.summary} {sentence} To delete the downloads: {left.command}"
         return "warning" if status == "ok" else status, sentence
     if command := make_it_last(report):
         sentence = f"{sentence.rstrip('.')}. The next install would undo the fix. To make it last: {command}"
@@ -49,7 +47,8 @@ def _reverted(report: Report) -> list[str]:
     return [
         f"Run {each.run} had fixed this, and something has since replaced {each.gone}."
         for target in report.targets
-        for each in (target.environment.reverted if target.environment else ())
+        if target.environment
+        for each in target.environment.reverted
         if any(finding.cause == each.cause for finding in target.errors)
     ][-1:]
 
@@ -61,8 +60,8 @@ def since_it_worked(report: Report) -> list[str]:
 def _fitting(report: Report) -> list[str]:
     hosts = [target for target in report.targets if target.kind == "host"]
     fit = fit_of(hosts[0].context) if len(hosts) == 1 and hosts[0].context else None
-    if not (fit and fit.is_whole and fit.best) or any(
-        f.key == ("gpu-memory", "model") for f in hosts[0].findings
+    if not (fit and fit.is_whole and fit.best) or ("gpu-memory", "model") in (
+        f.key for f in hosts[0].findings
     ):
         return []
     how = f"with {command_line(fit.flags())}" if fit.flags() else "by the size of its weights"
@@ -96,25 +95,20 @@ def _of_findings(report: Report, choosing_a_gpu: str, running: str) -> tuple[Sta
     tail = f" There {'is' if warnings == 1 else 'are'} {counted(warnings, 'warning')}." if warnings else ""
     contexts = [target.context for target in report.targets if target.context]
     gpus = list(dict.fromkeys(gpu for context in contexts for gpu in context.gpus))
-    if any(
-        each.outcome == "planned" and not target.environment
-        for target in report.targets
-        for each in target.applied or ()
-    ):
+    outcomes = {each.outcome for t in report.targets if not t.environment for each in t.applied or ()}
+    if "planned" in outcomes:
         return status, f"This is only the plan. To apply it, run the command without --dry-run.{tail}"
-    if not gpus and (
-        maker := next(filter(None, (each.machine.platform.other_maker for each in contexts)), None)
-    ):
-        return status, f"No error was found. {pointer(maker)}{tail}"
     if contexts and not gpus:
+        if maker := next(filter(None, (each.machine.platform.other_maker for each in contexts)), None):
+            return status, f"No error was found. {pointer(maker)}{tail}"
         return (
             status,
             f"There is no NVIDIA GPU here, and no error. To simulate a GPU, {choosing_a_gpu}.{tail}",
         )
-    if contexts and not any(target.environment for target in report.targets):
+    places = [target for target in report.targets if target.environment]
+    if contexts and not places:
         hint = "To check an environment, use --python PATH."
         return status, f"No error found, and no environment with GPU packages. {hint}{tail}"
-    places = [target for target in report.targets if target.environment]
     if places and not any(target.environment and gpu_packages(target.environment) for target in places):
         return status, f"There is no GPU software in {listed(target.name for target in places[:3])}.{tail}"
     tail += f" {basis(report, running)}" if places else ""
@@ -132,9 +126,7 @@ def basis(report: Report, running: str = "") -> str:
     unjudged = sum(len(target.unknowns) for target in places)
     sentence = f"Read the files of {listed(read)}"
     sentence += f". {counted(unjudged, 'thing')} could not be judged. " if unjudged else ". "
-    if passed := [
-        stage for target in report.targets for stage in target.smoke or () if stage.status == "passed"
-    ]:
+    if passed := [stage for t in report.targets for stage in t.smoke or () if stage.status == "passed"]:
         where = "on the GPU too" if any(stage.on_gpu for stage in passed) else "none on a GPU"
         return f"{sentence}{counted(len(passed), 'smoke stage')} passed, {where}."
     environments = [target for target in places if target.kind == "environment"]

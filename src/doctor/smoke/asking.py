@@ -1,24 +1,30 @@
-"""Puts the questions about a failure to the environment that it happened in."""
+"""Runs checks in an environment, on any target, and puts the questions about a failure to it."""
 
 import os
 import sys
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
-from doctor.logscan.tracebacks import Frame, Raised
-from doctor.model.checks import Question
+from doctor.model.checks import Check, Question
+from doctor.model.codec import ShapeError, decode
+from doctor.model.errors import TransportError
+from doctor.model.raised import Frame, Raised
+from doctor.model.results import StageResult
 from doctor.model.snapshot.environment import Environment
 from doctor.progress import Progress
 from doctor.smoke import plan
-from doctor.smoke.launching import ask
 from doctor.stack.context import CheckContext
 from doctor.tracebacks.blame import Owners
 from doctor.tracebacks.inquiry import Answers
 from doctor.tracebacks.missing_names import Lack, emptied_name, module_of
 from doctor.transport.base import Transport
+from doctor.transport.payload import Conversation
 
 _SECONDS = 300
 _Reply = TypeVar("_Reply")
+# A folder of this machine in which one check leaves bytecode for the next.
+bytecode_folder = ContextVar("bytecode_folder", default="")
 
 
 @dataclass
@@ -37,15 +43,36 @@ class Interpreter:
     environment: Environment
     progress: Progress
 
+    def run(self, check: Check, overlay: str = "") -> StageResult:
+        """The packages in the folder `overlay` are imported in place of the environment's."""
+        with self.launcher([check], overlay) as launcher:
+            result = self.result_of(check, launcher, check.seconds)
+            launcher.wait_for_end(60)
+        return result
+
+    def launcher(self, parts: list[Check], overlay: str = "") -> Conversation:
+        return self._start(
+            "launcher:main", parts=[asdict(part) for part in parts if not part.why_skipped], overlay=overlay
+        )
+
+    def result_of(self, part: Check, launcher: Conversation, seconds: float) -> StageResult:
+        if part.why_skipped:
+            return StageResult(part.stage, "skipped", part.why_skipped)
+        result = self._receive(launcher, StageResult, seconds + 30)
+        if part.is_optional and result.status == "failed":
+            why = f"{part.subject} fails, and no package needs it to start ({result.detail})"
+            return StageResult(part.stage, "skipped", why)
+        return result
+
     def owners(self, lack: Lack) -> Owners:
         frames = lack.raised.frames
-        request = {
+        request: dict[str, Any] = {
             "packages": self._records(),
             "files": list(dict.fromkeys(filter(None, (frame.in_site for frame in frames)))),
             "own_files": [frame.path for frame in frames if frame.is_own][-1:],
             **{key: getattr(lack, key) for key in ("module", "holder", "function", "name")},
         }
-        return self._call("owners:main", request, Owners)
+        return self.call("owners:main", Owners, **request)
 
     def answers(self, lack: Lack, owners: Owners, question: Question | None, began: float | None) -> Answers:
         """The program `began` so many seconds ago."""
@@ -79,14 +106,27 @@ class Interpreter:
         return [(package.name, package.location, package.record) for package in self.environment.packages]
 
     def ask(self, module: str, asked: dict[str, Any], kind: type[_Reply]) -> _Reply:
-        inputs = plan.inputs(self.context, self.environment) | {"asked": asked}
-        request = {"python": self.environment.python, "module": module, "inputs": inputs, "overlay": ""}
-        return self._call("launcher:answers", request | {"seconds": _SECONDS}, kind)
+        return self.call("launcher:answers", kind, module=module, asked=asked, limit=_SECONDS)
 
-    def _call(self, entry: str, request: dict[str, Any], kind: type[_Reply]) -> _Reply:
-        entry = f"doctor.remote.smoke.{entry}"
-        reply: _Reply = ask(self.transport, entry, request, kind, _SECONDS + 30, self.progress)
+    def call(self, entry: str, kind: type[_Reply], seconds: float = _SECONDS + 30, **request: Any) -> _Reply:
+        """Runs a program of remote/smoke that gives one reply, of that kind."""
+        with self._start(entry, **request) as program:
+            reply = self._receive(program, kind, seconds)
+            program.wait_for_end(60)
         return reply
+
+    def _start(self, entry: str, **request: Any) -> Conversation:
+        request |= {"python": self.environment.python, "inputs": plan.inputs(self.context, self.environment)}
+        request["bytecode"] = bytecode_folder.get() if self.transport.is_local else ""
+        return Conversation(
+            self.transport, f"doctor.remote.smoke.{entry}", request, on_wait=self.progress.checkpoint
+        )
+
+    def _receive(self, program: Conversation, kind: type[_Reply], seconds: float) -> _Reply:
+        try:
+            return decode(kind, program.receive(seconds), strict=True)
+        except ShapeError as error:
+            raise TransportError(f"{self.transport.name} gave a damaged reply: {error}.") from error
 
 
 def _about(raised: Raised) -> dict[str, Any]:

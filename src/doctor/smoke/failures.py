@@ -8,25 +8,12 @@ from doctor.logs.reader import known_facts, read_chunks, with_blame, with_findin
 from doctor.logs.reading import Reading
 from doctor.model.checks import Check, Question
 from doctor.model.findings import Finding, ShownByRun
-from doctor.model.snapshot.environment import Environment
-from doctor.progress import Progress
 from doctor.smoke.asking import Interpreter
-from doctor.smoke.launching import run_check
-from doctor.stack.context import CheckContext
 from doctor.tracebacks.blame import Blame, Owners, blame
 from doctor.tracebacks.declared import Declared
 from doctor.tracebacks.inquiry import Inquiry, settled_blame, slip_in
 from doctor.tracebacks.missing_names import Lack
-from doctor.tracebacks.reproducing import (
-    bridge_values,
-    checkout_values,
-    checks_for,
-    install_values,
-    python_values,
-    question_for,
-    search_values,
-)
-from doctor.transport.base import Transport
+from doctor.tracebacks.reproducing import checks_for, fix_values, question_for
 
 # The causes that the interpreter's answers can show. Each rules out those after it.
 _SHOWN_BY_ANSWERS = ("package-shadowed", "package-damaged", "version-skew", "package-missing")
@@ -60,24 +47,17 @@ class Failure:
         arguments = ("--smoke-command", check.command) if check and check.command else ()
         found = [
             replace(
-                finding,
-                check=check,
-                run=ShownByRun(environment.name, bool(self.blame) and not index, arguments),
+                each, check=check, run=ShownByRun(environment.name, bool(self.blame) and not index, arguments)
             )
-            for index, finding in enumerate(self.reading.findings)
+            for index, each in enumerate(self.reading.findings)
         ]
         if self.blame and found and check:
             first = found[0]
             # A finding that says what to install needs no search.
             if "wanted" not in first.values:
-                first = first.with_values(install_values(self.blame, self.declared, self.is_plugins))
                 first = first.with_values(
-                    {} if self.is_plugins else checkout_values(self.blame, self.declared)
+                    fix_values(self.blame, environment, check, self.declared, self.is_plugins)
                 )
-                first = first.with_values(
-                    bridge_values(self.blame.lack.module) | python_values(self.blame, environment)
-                )
-                first = first.with_values(search_values(self.blame, environment, check, self.declared))
             automatic = [offer for offer in offers_for(first) if offer.safety != "manual"]
             is_in_doubt = first.may_be_intended or not automatic
             found[0] = replace(first, fixes=[*first.fixes, *automatic] if is_in_doubt else automatic)
@@ -87,11 +67,12 @@ class Failure:
         """The most thorough check that fails in the same way on what is installed."""
         at = self.interpreter
         checks = [Check.of_the_person(smoke_command)] if smoke_command else []
-        checks += checks_for(self.blame, self.owners) if self.blame and self.owners else ()
+        if self.blame and self.owners:
+            checks += checks_for(self.blame, self.owners)
         if self.reading.findings:
             for check in checks:
                 at.progress.step(f"Seeing whether {check} fails too")
-                result = run_check(at.transport, at.context, at.environment, check, at.progress)
+                result = at.run(check)
                 if result.status == "failed" and self._is_same(check, result.output):
                     return check
         return None
@@ -101,10 +82,9 @@ class Failure:
             return True
         other = _read(output, self.interpreter)
         if self.blame and self.blame.lack.kind == "unnamed":
-            kind = self.blame.lack.raised.kind
+            own = self.blame.lack.raised
             return any(
-                raised.kind == kind and raised.frames[-1:] == self.blame.lack.raised.frames[-1:]
-                for raised in other.traceback
+                (each.kind, each.frames[-1:]) == (own.kind, own.frames[-1:]) for each in other.traceback
             )
         if self.blame and other.lack and self.blame.lack.kind == other.lack.kind == "module":
             return f"{self.blame.lack.module}.".startswith(f"{other.lack.module}.")
@@ -113,11 +93,8 @@ class Failure:
         return any(finding.cause == self.reading.findings[0].cause for finding in other.findings)
 
 
-def read_failure(
-    output: str, transport: Transport, context: CheckContext, environment: Environment
-) -> Failure:
+def read_failure(output: str, interpreter: Interpreter) -> Failure:
     """By the RECORDs alone, so it also serves for a run with other packages in front of the environment's."""
-    interpreter = Interpreter(transport, context, environment, Progress())
     return _blamed_in(_read(output, interpreter), interpreter)
 
 

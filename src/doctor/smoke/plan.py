@@ -21,33 +21,22 @@ COLLECTIVE = {"backend": "nccl", "seconds": 90}
 
 def parts(context: CheckContext, environment: Environment, command: str | None) -> list[Check]:
     """In the order in which they run."""
-    bypassed = workarounds.is_in_force(environment)
     use, frameworks = Use(environment), _other_frameworks(environment)
     optional = {each.name for each in frameworks if not (each.is_running or use.is_needed(each.name))}
     needed = {known(each.name).module for each in frameworks if each.name not in optional}
     modules = dict.fromkeys(filter(None, (known(each.name).module for each in frameworks)))
     computations = _computations(context, environment)
-    compiler = nvrtc.of_torch(environment) if context.gpus and not bypassed else None
-    return [
-        *([Check("import", 300, "imports")] if _modules(environment) or not modules else []),
-        # Frameworks can crash when they share a process.
-        *(Check("import", 300, "imports", module, is_optional=module not in needed) for module in modules),
-        *(Check("import", 300, "entry_points", name) for name in _asked_for(environment)),
-        Check("compile", why_skipped=f"{workarounds.WITHOUT_ENGINE}, and so without Triton")
-        if bypassed
-        else Check("compile", 300, "kernel"),
-        *([Check("compile", 300, "nvrtc", compiler.path)] if compiler else []),
-        *([Check("inference", 300, "inference")] if environment.package("torch") or not computations else []),
-        *(_computing(name, each["why_cpu"], name in optional) for name, each in computations.items()),
-        *(
-            [Check("attention", why_skipped=workarounds.WITHOUT_ENGINE)]
-            if bypassed
-            else _attention(context, environment)
-        ),
-        *_collective(context, environment),
-        *(Check("load", 600, "loading", name) for name in _in_use(environment)),
-        *([Check.of_the_person(command)] if command else _applications(context, environment)),
-    ]
+    found = [Check("import", 300, "imports")] if _modules(environment) or not modules else []
+    # Frameworks can crash when they share a process.
+    found += [Check("import", 300, "imports", module, is_optional=module not in needed) for module in modules]
+    found += [Check("import", 300, "entry_points", name) for name in _asked_for(environment)]
+    found += _compiling(context, environment)
+    if environment.package("torch") or not computations:
+        found.append(Check("inference", 300, "inference"))
+    found += [_computing(name, each["why_cpu"], name in optional) for name, each in computations.items()]
+    found += [*_attention(context, environment), *_collective(context, environment)]
+    found += [Check("load", 600, "loading", name) for name in _in_use(environment)]
+    return found + ([Check.of_the_person(command)] if command else _applications(context, environment))
 
 
 def inputs(context: CheckContext, environment: Environment) -> dict[str, Any]:
@@ -76,8 +65,7 @@ def inputs(context: CheckContext, environment: Environment) -> dict[str, Any]:
 
 def _modules(environment: Environment) -> list[str]:
     """Those that are imported together with torch."""
-    bypassed = workarounds.ENGINE_PACKAGES if workarounds.is_in_force(environment) else ()
-    rows = (known(package.name) for package in gpu_packages(environment) if package.name not in bypassed)
+    rows = map(known, _not_bypassed(environment))
     modules = (row.module for row in rows if row.role != "framework" or row.module == "torch")
     return list(dict.fromkeys(filter(None, modules)))
 
@@ -98,6 +86,14 @@ def _computations(context: CheckContext, environment: Environment) -> dict[str, 
     return found
 
 
+def _compiling(context: CheckContext, environment: Environment) -> list[Check]:
+    if workarounds.is_in_force(environment):
+        return [Check("compile", why_skipped=f"{workarounds.WITHOUT_ENGINE}, and so without Triton")]
+    if context.gpus and (compiler := nvrtc.of_torch(environment)):
+        return [Check("compile", 300, "kernel"), Check("compile", 300, "nvrtc", compiler.path)]
+    return [Check("compile", 300, "kernel")]
+
+
 def _computing(name: str, why_cpu: str, is_optional: bool) -> Check:
     if why_cpu and known(name).needs_gpu:
         return Check("inference", why_skipped=f"{name} needs a GPU, and {why_cpu}")
@@ -105,8 +101,12 @@ def _computing(name: str, why_cpu: str, is_optional: bool) -> Check:
 
 
 def _in_use(environment: Environment) -> list[str]:
+    return [name for name in _not_bypassed(environment) if known(name).workers]
+
+
+def _not_bypassed(environment: Environment) -> list[str]:
     bypassed = workarounds.ENGINE_PACKAGES if workarounds.is_in_force(environment) else ()
-    return [p.name for p in gpu_packages(environment) if known(p.name).workers and p.name not in bypassed]
+    return [package.name for package in gpu_packages(environment) if package.name not in bypassed]
 
 
 def _asked_for(environment: Environment) -> list[str]:
@@ -119,7 +119,7 @@ def _asked_for(environment: Environment) -> list[str]:
 
     def uses_stack(name: str) -> bool:
         named = {re.split(r"[^\w.-]", line)[0].lower() for line in installed.packages[name].requires}
-        loads = environment.linking.of(name) if environment.linking else []
+        loads = environment.loads_of(name)
         return bool(stack & (named | installed.reachable(name))) or any(load.links_torch for load in loads)
 
     return [
@@ -189,6 +189,8 @@ def _attention_packages(context: CheckContext, environment: Environment) -> tupl
 
 
 def _attention(context: CheckContext, environment: Environment) -> list[Check]:
+    if workarounds.is_in_force(environment):
+        return [Check("attention", why_skipped=workarounds.WITHOUT_ENGINE)]
     called, avoided = _attention_packages(context, environment)
     found = [
         Check("attention", why_skipped=f"the application does not use {name} on this GPU") for name in avoided
@@ -213,9 +215,8 @@ def _why_not_flashinfer(context: CheckContext, environment: Environment) -> str:
     if not builder.needed:
         return "FlashInfer is not used by default"
     if builder.prebuilt:
-        return (
-            f"FlashInfer's prebuilt kernels need a GPU, and {_why_cpu(context)}" if _why_cpu(context) else ""
-        )
+        why_cpu = _why_cpu(context)
+        return why_cpu and f"FlashInfer's prebuilt kernels need a GPU, and {why_cpu}"
     return "" if builder.chosen or (toolkit and toolkit.nvcc) else "FlashInfer finds no CUDA toolkit"
 
 

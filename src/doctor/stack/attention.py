@@ -31,12 +31,9 @@ def is_default_attention(context: CheckContext, environment: Environment, path: 
     package, workload = environment.package("vllm"), context.assumed.workload
     backend = workload and workload.serving.attention_backend
     backend = backend or vllm_variable(environment, "VLLM_ATTENTION_BACKEND")
+    is_attention = any(fnmatchcase(path, each) for each in known("vllm").attention)
     # A server that runs has been given another backend, or is about to say so in its log.
-    if (
-        not package
-        or package.is_running
-        or not any(fnmatchcase(path, each) for each in known("vllm").attention)
-    ):
+    if not package or package.is_running or not is_attention:
         return False
     if gpu.capability < AMPERE or is_replaced_on(path, gpu):
         return False
@@ -55,31 +52,25 @@ def other_attention(environment: Environment) -> dict[str, str]:
     package, vllm = environment.package("vllm"), environment.applications.vllm
     if not (package and vllm) or numbers(package.version) < (0, 11):
         return {}
-    has_variable = "VLLM_ATTENTION_BACKEND" in vllm.variables
-    form = (
-        "VLLM_ATTENTION_BACKEND={} vllm serve ..."
-        if has_variable
-        else "vllm serve ... --attention-backend {}"
-    )
-    return {"triton_attention": form.format("TRITON_ATTN")}
+    if "VLLM_ATTENTION_BACKEND" in vllm.variables:
+        return {"triton_attention": "VLLM_ATTENTION_BACKEND=TRITON_ATTN vllm serve ..."}
+    return {"triton_attention": "vllm serve ... --attention-backend TRITON_ATTN"}
 
 
 def misfits(context: CheckContext, environment: Environment) -> Iterator[Misfit]:
-    if not (environment.torch and environment.torch.cuda):
+    if not environment.torch_cuda:
         return
     applications = environment.applications
     too_new = [gpu for gpu in context.gpus if gpu.capability >= BLACKWELL]
     if too_new and applications.xformers_prefers_fa3 and XFORMERS_HOOK not in applications.hooks:
         yield Misfit("xformers", too_new, _why_xformers_is_avoided(environment, too_new))
-    servers = [title for title in ("vLLM", "SGLang") if environment.package(title.lower())]
-    avoided = f"{servers[0]} tests the GPU first, and uses another kernel." if servers else ""
+    avoided = environment.server and f"{environment.server} tests the GPU first, and uses another kernel."
     if package := environment.package("flash-attn"):
         oldest = AMPERE if numbers(package.version) >= (2,) else 75
         if too_old := [gpu for gpu in context.gpus if gpu.capability < oldest]:
             yield Misfit(package.name, too_old, avoided)
-    if environment.package("flash-attn-3") and (
-        others := [gpu for gpu in context.gpus if not AMPERE <= gpu.capability < BLACKWELL]
-    ):
+    others = [gpu for gpu in context.gpus if not AMPERE <= gpu.capability < BLACKWELL]
+    if others and environment.package("flash-attn-3"):
         yield Misfit("flash-attn-3", others, avoided)
 
 

@@ -30,6 +30,6 @@ def source_of(package: Package) -> str | None:
 
 def rebuild_values(environment: Environment, package: Package) -> dict[str, Any]:
     """For fixes/rebuild-from-source.toml. Only an extension of torch is built again."""
-    loads = environment.linking.of(package.name) if environment.linking and package.name != "torch" else []
+    loads = environment.loads_of(package.name) if package.name != "torch" else []
     source = source_of(package) if any(load.links_torch for load in loads) else None
     return {"rebuilt": package.name, "source": source} if source else {}

@@ -8,11 +8,9 @@ from doctor.stack.context import CheckContext
 def place_arguments(
     context: CheckContext, environment: Environment | None, assumed: bool = True
 ) -> list[str]:
-    kind = (
-        f"--{environment.kind}" if environment and environment.kind in ("program", "project") else "--python"
-    )
+    kind = environment.kind if environment and environment.kind in ("program", "project") else "python"
     flags = {
-        kind: environment.name if environment else None,
+        f"--{kind}": environment.name if environment else None,
         "--gpu": context.assumed.gpu if assumed else None,
         "--driver": context.assumed.driver if assumed else None,
     }

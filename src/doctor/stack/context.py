@@ -4,12 +4,13 @@ import re
 from dataclasses import dataclass, field, replace
 
 from doctor.knowledge.cuda import cuda_of_driver
-from doctor.knowledge.gpus import model_named, named_gpus
+from doctor.knowledge.gpus import dotted, model_named, named_gpus
 from doctor.knowledge.visibility import visible_gpus
 from doctor.model.errors import UsageError
 from doctor.model.snapshot.driver import Driver, Gpu
 from doctor.model.snapshot.environment import Environment
 from doctor.model.snapshot.machine import Machine
+from doctor.model.structs import Frozen
 from doctor.model.text import listed
 from doctor.model.workload import Workload
 
@@ -17,8 +18,7 @@ _CONSUMER_GPU = r"(?i)^(GeForce |TITAN|GTX |RTX [2-9]0[5-9]0)"
 _DISPLAY_MEMORY = 4 * 2**30
 
 
-@dataclass(frozen=True)
-class JudgedGpu:
+class JudgedGpu(Frozen):
     name: str
     capability: int
 
@@ -58,8 +58,7 @@ class Assumptions:
             raise UsageError(f"{self.driver!r} is not a driver version. Give one such as 535 or 580.95.05.")
 
 
-@dataclass(frozen=True)
-class CheckContext:
+class CheckContext(Frozen):
     machine: Machine
     # The machine that holds the GPUs: a container's host, else the machine itself.
     host: Machine
@@ -78,6 +77,10 @@ class CheckContext:
     def judges_host(self) -> bool:
         """Whether faults of the hardware and the kernel belong to this machine's entry."""
         return self.judges_hardware and self.machine is self.host
+
+    @property
+    def judges_real_gpu(self) -> bool:
+        return self.judges_hardware and self.has_gpu
 
     def for_environment(self, environment: Environment) -> "CheckContext":
         return replace(self, visible_devices=environment.variables.get("CUDA_VISIBLE_DEVICES"))
@@ -122,10 +125,9 @@ class CheckContext:
     def has_gpu(self) -> bool:
         """Also when a broken driver keeps its kind from being known."""
         # A container sees its host's cards whether or not it was given one.
-        attached = (
-            self.host.driver.cards or self.host.driver.wsl_library
-        ) and not self.host.platform.in_container
-        return bool(self.assumed.gpu or self.driver.gpus or attached)
+        attached = self.host.driver.cards or self.host.driver.wsl_library
+        is_attached = attached and not self.host.platform.in_container
+        return bool(self.assumed.gpu or self.driver.gpus or is_attached)
 
     @property
     def driver_version(self) -> str | None:
@@ -137,13 +139,8 @@ class CheckContext:
     def driver_cuda(self, environment: Environment | None = None) -> str | None:
         """The newest CUDA release of the libcuda that loads, which a compat library can raise above the driver's."""
         if self.judges_hardware and not self.assumed.driver:
-            own = environment.libcuda if environment else None
-            for library in (
-                own,
-                self.machine.driver.libcuda,
-                self.host.driver.libcuda,
-                self.host.driver.nvml,
-            ):
+            own, host = environment.libcuda if environment else None, self.host.driver
+            for library in (own, self.machine.driver.libcuda, host.libcuda, host.nvml):
                 if library and library.works and library.cuda:
                     return library.cuda
         return cuda_of_driver(self.driver_version) if self.driver_version else None
@@ -159,6 +156,11 @@ def described(gpus: list[JudgedGpu]) -> str:
 
 def names(gpus: list[JudgedGpu]) -> list[str]:
     return [gpu.name for gpu in gpus]
+
+
+def arch_list_for(gpus: list[JudgedGpu]) -> str:
+    """As TORCH_CUDA_ARCH_LIST takes them."""
+    return ";".join(dotted(gpu.capability) for gpu in gpus)
 
 
 def is_consumer_gpu(context: CheckContext) -> bool:

@@ -14,7 +14,7 @@ from doctor.stack.requirements import Installed
 
 def fix_values_for(environment: Environment, fault: Fault) -> dict[str, Any]:
     package = fault.package
-    major = fault.load.cuda or link_faults.torch_cuda_major(environment) or ""
+    major = fault.load.cuda or link_faults.torch_cuda_major(environment)
     if environment.is_program:
         return _by_hand(environment, fault, major)
     if package.installer == "conda":

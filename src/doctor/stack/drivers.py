@@ -36,15 +36,13 @@ def driver_for(context: CheckContext, release: str, floor: int | None) -> dict[s
     """The same for a CUDA release, whose `floor` is None when it is newer than the table."""
     if floor or numbers(release)[:2] <= numbers(cuda.newest_release()):
         return driver_fix(context, floor)
+    if _is_before_turing(context):
+        return {}
     lines = [
         f"CUDA {release} is newer than doctor's table. Its release notes name the driver:",
         "https://docs.nvidia.com/cuda/cuda-toolkit-release-notes/",
     ]
-    return (
-        {}
-        if _is_before_turing(context)
-        else {"driver_branch": f"for CUDA {release}", "driver_commands": lines}
-    )
+    return {"driver_branch": f"for CUDA {release}", "driver_commands": lines}
 
 
 def install_commands(context: CheckContext, branch: int, open_module: bool) -> list[str]:
@@ -76,11 +74,11 @@ def _from_the_distribution(context: CheckContext, branch: int, open_module: bool
     if _installation(context).has_repository or (fabric and fabric.is_bridged):
         return []
     proprietary = "install_proprietary" in own and not open_module
-    lines = own.get(
-        "install_with_fabric" if fabric else "install_proprietary" if proprietary else "install", []
-    )
-    is_uncertain = lines and "other_branch" in own and branch != LAST_DRIVER_BEFORE_TURING
-    return [*lines, *([own["other_branch"]] if is_uncertain else [])]
+    key = "install_with_fabric" if fabric else "install_proprietary" if proprietary else "install"
+    lines = list(own.get(key, ()))
+    if lines and "other_branch" in own and branch != LAST_DRIVER_BEFORE_TURING:
+        lines.append(own["other_branch"])
+    return lines
 
 
 def _from_nvidia(context: CheckContext, words: dict[str, Any]) -> list[str]:
@@ -93,9 +91,7 @@ def _from_nvidia(context: CheckContext, words: dict[str, Any]) -> list[str]:
     lines += later[0] if later else row["install"]
     if fabric:
         # The pin or the stream holds it to the driver's version.
-        lines.append(
-            row["fabric"].format(fabric_packages=_fabric_packages(platform, fabric, words["branch"], ""))
-        )
+        lines.append(_install_fabric(platform, fabric, words["branch"], ""))
     return lines
 
 
@@ -122,9 +118,8 @@ def system_row(platform: Platform) -> dict[str, Any]:
     for index, family in enumerate(platform.families):
         for name, row in rows.items():
             if family in (name, *row.get("also", ())):
-                like = {
-                    key: value for key, value in rows.get(row.get("like", ""), {}).items() if key != "own"
-                }
+                like = dict(rows.get(row.get("like", ""), {}))
+                like.pop("own", None)
                 return {**like, **row, "name": name, **({"releases": {}} if index else {})}
     return {}
 
@@ -167,8 +162,7 @@ def fabric_manager_commands(context: CheckContext, driver: str) -> list[str]:
     version = ".".join(part for part in driver.split(".") if part.isdecimal())
     row, fabric = system_row(platform), _fabric(context) or FabricManager()
     if installation.has_repository and "fabric" in row and not platform.in_container:
-        packages = _fabric_packages(platform, fabric, numbers(version)[0], version)
-        return [row["fabric"].format(fabric_packages=packages)]
+        return [_install_fabric(platform, fabric, numbers(version)[0], version)]
     is_ubuntus = any(name.endswith("-server") for name in installation.libcuda_packages)
     if is_ubuntus and not fabric.is_bridged:
         return [f"sudo apt install 'nvidia-fabricmanager-{numbers(version)[0]}={version}-*'"]
@@ -240,12 +234,13 @@ def _words(platform: Platform, branch: int, open_module: bool) -> dict[str, Any]
     }
 
 
-def _fabric_packages(platform: Platform, fabric: FabricManager, branch: int, version: str) -> str:
-    """As NVIDIA's repository names them: NVIDIA/gpu-driver-container#451."""
+def _install_fabric(platform: Platform, fabric: FabricManager, branch: int, version: str) -> str:
+    """With the packages as NVIDIA's repository names them: NVIDIA/gpu-driver-container#451."""
+    command: str = system_row(platform)["fabric"]
     is_plain = branch >= _PLAIN_FABRIC_NAME
-    if "apt" in system_row(platform)["fabric"]:
+    if "apt" in command:
         name = "nvidia-fabricmanager" if is_plain else f"nvidia-fabricmanager-{branch}"
         name = f"'{name}={version}-*'" if version else name
     else:
         name = ("nvidia-fabricmanager" if is_plain else "nvidia-fabric-manager") + (version and f"-{version}")
-    return f"{name} nvlsm infiniband-diags" if fabric.is_bridged else name
+    return command.format(fabric_packages=f"{name} nvlsm infiniband-diags" if fabric.is_bridged else name)

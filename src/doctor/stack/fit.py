@@ -1,12 +1,12 @@
 """Whether a model's weights and KV cache fit in the GPUs' memory, and with which flags."""
 
 import math
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
 from doctor.knowledge import table
 from doctor.knowledge.gpus import memory_sizes, shares_memory
+from doctor.model.structs import Frozen
 from doctor.model.text import listed
 from doctor.model.workload import Attention, Workload
 from doctor.stack.context import CheckContext
@@ -26,8 +26,7 @@ _AMPERE = 80
 _FLAGS = {"vllm": ("--tensor-parallel-size", "--max-model-len"), "sglang": ("--tp-size", "--context-length")}
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(Frozen):
     # What it has at most, and what a server can count on now.
     total: int
     free: int
@@ -133,11 +132,10 @@ class Fit:
         serving, limit = self.serving, self.checkpoint.context
         # The replicas of a mixture of experts share its experts.
         if serving.has_other_nodes or ((serving.data_parallel or 1) > 1 and self.checkpoint.has_experts):
-            return "The command spreads it in a way that doctor does not follow."
-        flags = [
-            *serving.unknown,
-            *([] if self._quantized_share else [f"--quantization {serving.quantization}"]),
-        ]
+            return "The command spreads the model over GPUs in a way that doctor does not follow."
+        flags = list(serving.unknown)
+        if not self._quantized_share:
+            flags.append(f"--quantization {serving.quantization}")
         if flags:
             return f"doctor does not know how much memory the model needs with {listed(flags)}."
         # Of SGLang, only the parser is asked.
@@ -169,10 +167,7 @@ class Fit:
         overhead = min(max(_LEAST_OVERHEAD, cards[-1].total // 10), _MOST_OVERHEAD)
         room = usable - overhead - self.weights / len(cards)
         limit = max(self.checkpoint.context or 2**17, self.serving.context or 0)
-        lengths = [
-            limit,
-            *range(min(limit, 2**24) // _SHORTEST_CONTEXT * _SHORTEST_CONTEXT, 0, -_SHORTEST_CONTEXT),
-        ]
+        lengths = [limit, *reversed(range(_SHORTEST_CONTEXT, min(limit, 2**24) + 1, _SHORTEST_CONTEXT))]
         batch = self.serving.batch_tokens or self._usual_batch
         return next((tokens for tokens in lengths if self.cache(tokens, parallel, batch) / stages <= room), 0)
 
@@ -180,10 +175,8 @@ class Fit:
     def best(self) -> tuple[int, int] | None:
         """The tensor-parallel size and the context: the fewest GPUs for all that is wanted, else the longest."""
         wanted = self.context or self.checkpoint.context or 2**17
-        most = (
-            len(self.cards) if self.checkpoint.is_decoder or self.serving.engine else min(1, len(self.cards))
-        )
-        sizes = [size for size in range(1, most + 1) if self.divides(size)]
+        usable = self.cards if self.checkpoint.is_decoder or self.serving.engine else self.cards[:1]
+        sizes = [size for size in range(1, len(usable) + 1) if self.divides(size)]
         options = [(size, min(wanted, self.longest_context(size))) for size in sizes]
         best = max(options, key=lambda option: (option[1], -option[0]), default=None)
         return best if best and best[1] and self.checkpoint.weights else None
@@ -219,13 +212,11 @@ class Fit:
         if self.checkpoint.is_gguf and not self.serving.engine:
             return ["--ctx-size", str(tokens)]
         parallel, length = _FLAGS[self.engine]
+        flags = [parallel, str(size), length, str(tokens)] if size > 1 else [length, str(tokens)]
         lacks_bfloat16 = any(gpu.capability < _AMPERE for gpu in self._context.gpus)
-        return [
-            *([parallel, str(size)] if size > 1 else []),
-            length,
-            str(tokens),
-            *(["--dtype", "half"] if lacks_bfloat16 and self.checkpoint.dtype == "bfloat16" else []),
-        ]
+        if lacks_bfloat16 and self.checkpoint.dtype == "bfloat16":
+            flags += ["--dtype", "half"]
+        return flags
 
     @property
     def engine(self) -> str:

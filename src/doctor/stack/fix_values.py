@@ -9,14 +9,12 @@ from doctor.knowledge.torch_builds import COMPANIONS, builds
 from doctor.model.snapshot.environment import Environment, Package
 from doctor.model.text import listed
 from doctor.stack.context import CheckContext
-from doctor.stack.requirements import Installed
+from doctor.stack.requirements import Installed, unmet_needs
 from doctor.stack.torch_choice import Hardware, choices, is_ahead_of_table, why_none
-from doctor.stack.unmet import unmet_needs
 from doctor.stack.vendor_builds import vendor_of
 
 
 def hardware_of(context: CheckContext, environment: Environment) -> Hardware:
-
     driver = context.driver_version
     # A compat library runs a newer CUDA than the driver's number tells.
     reach = cuda.runtime_driver(context.driver_cuda(environment) or "")
@@ -32,7 +30,6 @@ def hardware_of(context: CheckContext, environment: Environment) -> Hardware:
 
 def another_torch(context: CheckContext, environment: Environment, wanted: str = "") -> dict[str, Any]:
     """For the torch-build recipes. `wanted` narrows the versions, as in `==2.8.0`."""
-
     if vendor := vendor_of(context, environment):
         return {"no_torch_because": vendor}
     hardware = hardware_of(context, environment)
@@ -52,8 +49,7 @@ def another_torch(context: CheckContext, environment: Environment, wanted: str =
     if not on_pypi and (disturbing := next((choice for choice in found if choice.affected), None)):
         values["torch_dependents"] = listed(disturbing.affected)
         # Only Python code may work with a torch that it was not made for.
-        loads = environment.linking.loads if environment.linking else []
-        compiled = {load.package for load in loads if load.links_torch} - {"torch", *COMPANIONS}
+        compiled = {load.package for load in environment.loads if load.links_torch} - {"torch", *COMPANIONS}
         if not (compiled or any(known(name).essential for name in disturbing.affected)):
             values["torch_pinned_by"] = values["torch_dependents"]
     return values
@@ -71,10 +67,8 @@ def newer(package: Package) -> dict[str, Any]:
     """For fixes/newer-package.toml."""
     if package.installer == "conda" or package.editable or not package.version:
         return {}
-    return {
-        "outdated": package.name,
-        "newer_requirement": f"{package.name}>{package.version.partition('+')[0]}",
-    }
+    release = package.version.partition("+")[0]
+    return {"outdated": package.name, "newer_requirement": f"{package.name}>{release}"}
 
 
 def for_cuda_12(context: CheckContext, environment: Environment, name: str) -> dict[str, Any]:
@@ -93,7 +87,6 @@ def for_cuda_12(context: CheckContext, environment: Environment, name: str) -> d
 
 def newer_triton(context: CheckContext, environment: Environment) -> dict[str, Any]:
     """Each torch goes with one Triton: the one that it pins, or else a later torch's."""
-
     for need in unmet_needs(environment):
         if (need.owner.name, need.name) == ("torch", "triton"):
             return install(need.wanted, [need.wanted])
@@ -105,9 +98,8 @@ def newer_triton(context: CheckContext, environment: Environment) -> dict[str, A
 
 def torch_wanted_by(environment: Environment, package: str) -> str | None:
     """The versions of torch that a package requires, where the installed one is not among them."""
-
     installed = Installed(environment)
     for need in installed.needs(package):
-        if need.name == "torch" and not need.met_by(installed.versions.get("torch")):
+        if need.name == "torch" and not installed.meets(need):
             return str(need.requirement.specifier) or None
     return None

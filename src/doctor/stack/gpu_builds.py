@@ -39,12 +39,11 @@ def values(context: CheckContext, environment: Environment, package: Package) ->
         commands = [line.format(**words) for line in build["commands"]]
         return {"cpu_package": package.name, "build_commands": commands}
     # CUDA 12 runs on the most GPUs and drivers. torch's own CUDA comes first, since the two share NVIDIA's wheels.
-    torch = environment.torch.cuda if environment.torch else None
-    major = "13" if cuda.numbers(torch or "")[0] >= 13 else "12"
+    major = "13" if cuda.numbers(environment.torch_cuda)[0] >= 13 else "12"
     wanted = build["install"][major].format(**words)
     # Where another package requires the CPU build, the two share a folder, and the last one installed wins.
     remove = [package.name] if build.get("remove") and not is_needed(environment, package.name) else []
-    newer = (
-        {"cpu_build": package.name, "newer_gpu_build": wanted.replace("==", ">")} if "==" in wanted else {}
-    )
-    return fix_values.install(wanted, [wanted], remove=remove) | newer
+    found = fix_values.install(wanted, [wanted], remove=remove)
+    if "==" in wanted:
+        found.update(cpu_build=package.name, newer_gpu_build=wanted.replace("==", ">"))
+    return found

@@ -4,7 +4,7 @@ https://docs.nvidia.com/datacenter/cloud-native/container-toolkit/latest/docker-
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from doctor.model.snapshot.container import Document, Engine, Grant
 from doctor.model.snapshot.pod import Pod
@@ -16,18 +16,22 @@ _NVIDIA_CAPABILITIES = {"gpu", "nvidia", "compute", "utility"}
 Granted = tuple[Grant | None, list[str]]
 
 
+class _Request(NamedTuple):
+    driver: str | None
+    capabilities: Sequence[str]
+    ids: Sequence[str]
+    number: Any
+
+
 def of_container(document: Document, variables: Mapping[str, str]) -> Granted:
     """How it is given the GPU, and the flags that would do the same for another container."""
     settings = document["HostConfig"]
-    requests = [
-        (
-            request.get("Driver") or "",
-            [name for group in request.get("Capabilities") or () for name in group],
-            request.get("DeviceIDs") or [],
-            request.get("Count"),
+    requests = []
+    for each in settings.get("DeviceRequests") or ():
+        capabilities = [name for group in each.get("Capabilities") or () for name in group]
+        requests.append(
+            _Request(each.get("Driver"), capabilities, each.get("DeviceIDs") or [], each.get("Count"))
         )
-        for request in settings.get("DeviceRequests") or ()
-    ]
     devices = [device["PathOnHost"] for device in settings.get("Devices") or ()]
     # Podman shows a CDI name only in the command that made the container.
     devices += [word.rpartition("--device=")[2] for word in document["Config"].get("CreateCommand") or ()]
@@ -36,20 +40,14 @@ def of_container(document: Document, variables: Mapping[str, str]) -> Granted:
 
 def of_service(service: Document, variables: Mapping[str, str], engine: Engine) -> Granted:
     reserved = ((service.get("deploy") or {}).get("resources") or {}).get("reservations") or {}
-    gpus = service.get("gpus") or []
-    entries = [*(reserved.get("devices") or ()), *({"capabilities": ["gpu"], **e} for e in _listed(gpus))]
+    # `gpus: all` is short for one entry with no limit.
+    gpus = [{}] if isinstance(service.get("gpus"), str) and service["gpus"] else service.get("gpus") or []
     requests = [
-        (
-            entry.get("driver") or "",
-            entry.get("capabilities") or [],
-            entry.get("device_ids") or [],
-            entry.get("count"),
-        )
-        for entry in entries
+        _Request(e.get("driver"), e.get("capabilities") or [], e.get("device_ids") or [], e.get("count"))
+        for e in [*(reserved.get("devices") or ()), *({"capabilities": ["gpu"], **entry} for entry in gpus)]
     ]
-    devices = [
-        d["source"] if isinstance(d, dict) else d.partition(":")[0] for d in service.get("devices") or ()
-    ]
+    mapped = service.get("devices") or ()
+    devices = [each["source"] if isinstance(each, dict) else each.partition(":")[0] for each in mapped]
     return _granted(requests, devices, service.get("runtime") or engine.default_runtime, variables)
 
 
@@ -60,40 +58,22 @@ def all_gpus(engine: Engine) -> list[str]:
     return ["--gpus", "all"]
 
 
-def _listed(gpus: Any) -> list[Document]:
-    return [{}] if isinstance(gpus, str) else list(gpus)
-
-
 def _granted(
-    requests: Sequence[tuple[str, Sequence[str], Sequence[str], Any]],
-    devices: Sequence[str],
-    runtime: str,
-    variables: Mapping[str, str],
+    requests: list[_Request], devices: list[str], runtime: str, variables: Mapping[str, str]
 ) -> Granted:
-    names = [
-        name
-        for name in [*devices, *(name for _, _, ids, _ in requests for name in ids)]
-        if name.startswith(_CDI)
-    ]
-    if names:
+    named = [*devices, *(name for request in requests for name in request.ids)]
+    if names := [name for name in named if name.startswith(_CDI)]:
         return "cdi", [word for name in dict.fromkeys(names) for word in ("--device", name)]
     for driver, capabilities, ids, count in requests:
         if driver == "nvidia" or (not driver and _NVIDIA_CAPABILITIES & set(capabilities)):
             some = str(count) if isinstance(count, int) and count > 0 else "all"
             return "request", ["--gpus", f'"device={",".join(ids)}"' if ids else some]
-    if runtime.startswith("nvidia") and variables.get("NVIDIA_VISIBLE_DEVICES", "") not in (
-        "",
-        "void",
-        "none",
-    ):
+    is_visible = variables.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "void", "none")
+    if runtime.startswith("nvidia") and is_visible:
         return "runtime", ["--runtime", runtime]
     if nodes := [device for device in dict.fromkeys(devices) if device.startswith(_NODES)]:
         return "devices", [word for node in nodes for word in ("--device", node)]
     return None, []
-
-
-def asks_for_gpu(pod: Pod) -> bool:
-    return bool(pod.gpus or pod.has_claim)
 
 
 def has_no_driver(context: CheckContext) -> bool:
@@ -105,7 +85,3 @@ def has_no_driver(context: CheckContext) -> bool:
 def runtime_class(pod: Pod) -> dict[str, Any]:
     is_needed = not pod.runtime_class and "nvidia" in (pod.runtime_classes or ())
     return {"runtimeClassName": "nvidia"} if is_needed else {}
-
-
-def log_shows_no_gpu(context: CheckContext) -> bool:
-    return "container-no-gpu" in context.logged_errors

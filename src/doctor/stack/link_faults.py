@@ -22,7 +22,7 @@ class Fault(NamedTuple):
 
 def faults(environment: Environment, cause: str) -> Iterator[Fault]:
     """At most one for each package. What stops torch is not blamed on its extensions again."""
-    loads = environment.linking.loads if environment.linking else []
+    loads = environment.loads
     torchs = {(p.kind, p.name) for load in loads if load.package == "torch" for p in load.problems}
     # Those packages are reported as damaged.
     seen = {package.name for package in environment.packages if package.gone}
@@ -40,16 +40,14 @@ def faults(environment: Environment, cause: str) -> Iterator[Fault]:
 
 
 def severity(environment: Environment, load: Load) -> Severity:
-    name = load.package
     if load.is_optional:
         return "warning"
-    if name == "tensorflow" and load.path:
-        return "error"
-    if name.startswith("opencv") and any(
-        packages.known(p.name).role == "application" for p in environment.packages
+    has_application = any(packages.known(p.name).role == "application" for p in environment.packages)
+    if (load.package == "tensorflow" and load.path) or (
+        load.package.startswith("opencv") and has_application
     ):
         return "error"
-    return Use(environment).severity(name)
+    return Use(environment).severity(load.package)
 
 
 def short(path: str) -> str:
@@ -63,7 +61,7 @@ def module_of(load: Load) -> str:
 
 def alternatives(load: Load) -> list[str]:
     """A line of evidence, where the library has alternatives."""
-    line = f"none of its {load.alternatives} alternatives loads; this one lacks least"
+    line = f"none of its {load.alternatives} alternatives loads; this one has the fewest missing libraries"
     return [line] if load.alternatives > 1 else []
 
 
@@ -72,8 +70,8 @@ def lacking(problem: LinkProblem) -> str:
     return ", ".join(problem.lacks) + (f" and {more} more" if more > 0 else "")
 
 
-def torch_cuda_major(environment: Environment) -> str | None:
-    return environment.torch.cuda.partition(".")[0] if environment.torch and environment.torch.cuda else None
+def torch_cuda_major(environment: Environment) -> str:
+    return environment.torch_cuda.partition(".")[0]
 
 
 def _cause(problem: LinkProblem, load: Load, environment: Environment) -> str | None:
@@ -82,9 +80,8 @@ def _cause(problem: LinkProblem, load: Load, environment: Environment) -> str | 
         return "wrong-platform"
     if problem.kind == "unreadable":
         return None
-    if is_extension and (
-        problem.kind == "torch-symbols" or unix_name(problem.name).startswith(_TORCH_LIBRARIES)
-    ):
+    is_torchs = problem.kind == "torch-symbols" or unix_name(problem.name).startswith(_TORCH_LIBRARIES)
+    if is_extension and is_torchs:
         return "abi-mismatch" if environment.torch else "package-conflict"
     if is_cuda_library(problem.name) or (problem.kind == "missing" and is_nvidias(problem.name)):
         if problem.kind in ("missing", "damaged"):

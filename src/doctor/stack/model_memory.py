@@ -55,15 +55,11 @@ def _too_large(fit: Fit) -> Iterator[Finding]:
     tokens = (fit.context or fit.checkpoint.context or 0) if is_fixed else 0
     least = fit.least_weights + parallel * fit.cache(tokens, parallel)
     evidence = sizes(fit)
+    is_certain = serving.context and tokens and serving.kv_cache_dtype in (None, "auto", "fp8")
     if fit.least_weights > fit.most_memory:
         summary = f"The weights of {name} take at least {byte_size(fit.least_weights)}, and {there}."
         yield Finding("error", summary, evidence, "model", values=_ways_out(fit))
-    elif (
-        serving.context
-        and tokens
-        and serving.kv_cache_dtype in (None, "auto", "fp8")
-        and least > fit.most_memory
-    ):
+    elif is_certain and least > fit.most_memory:
         summary = f"With a context of {tokens} tokens, {name} takes at least {byte_size(least)}, and {there}."
         yield Finding("error", summary, evidence, "model", values=_ways_out(fit))
     elif fit.best is None or (serving.engine and fit.longest_context(parallel, stages) < max(tokens, 1)):
@@ -83,11 +79,7 @@ def _ways_out(fit: Fit) -> dict[str, Any]:
     count = next((size for size in range(max(2, needed), 129) if fit.divides(size)), needed)
     lines = [f"By an estimate, {counted(count, 'such GPU')} would hold it."]
     if fit.checkpoint.is_gguf:
-        lines.append(
-            "Or take a smaller quantization, or keep layers on the CPU with --n-gpu-layers, which is slow."
-        )
+        lines.append("Or use a smaller quantization. --n-gpu-layers keeps layers on the CPU, which is slow.")
     elif not fit.checkpoint.quantization:
-        lines.append(
-            f"A 4-bit checkpoint of it (AWQ, GPTQ) takes about {byte_size(round(0.3 * fit.weights))}."
-        )
+        lines.append(f"A 4-bit checkpoint (AWQ, GPTQ) takes about {byte_size(round(0.3 * fit.weights))}.")
     return {"smaller_model": lines}

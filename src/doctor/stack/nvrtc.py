@@ -17,7 +17,7 @@ def of_torch(environment: Environment) -> Runtime | None:
     codegenOutputQuery in torch's jit_utils.cpp lowers the target for releases up to 11.0, and from torch 2.0 on for
     those up to 11.7.
     """
-    loads = environment.linking.of("torch") if environment.linking else []
+    loads = environment.loads_of("torch")
     found = next((each for load in loads for each in load.runtimes if each.name == "NVRTC"), None)
     if not (found and found.release and environment.torch):
         return None
@@ -33,8 +33,7 @@ def newer(context: CheckContext, environment: Environment, release: str) -> dict
         if knows and major == numbers(release)[0]:
             names = (f"libnvrtc-builtins.so.{row['release']}", row["library"])
             libraries = [LibraryWheel(row["requirement"], f"{row['folder']}/{name}") for name in names]
-            values = beside(
-                environment, f"nvrtc-{row['release']}", [row["requirement"]], libraries, libraries
-            )
+            folder = f"nvrtc-{row['release']}"
+            values = beside(environment, folder, [row["requirement"]], libraries, libraries)
             return values | {"module": "torch", "package": "torch"}
     return {}

@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from doctor.knowledge.packages import gpu_packages
 from doctor.model.errors import DoctorError
 from doctor.model.snapshot.environment import Environment, Package
 from doctor.model.text import major_minor
@@ -81,6 +82,9 @@ class Installed:
             self._needs[name, extra] = list(self._parse(self.packages[name], extra))
         return self._needs[name, extra]
 
+    def meets(self, need: Need) -> bool:
+        return need.met_by(self.versions.get(need.name))
+
     def needs_of(self, names: Iterable[str]) -> list[Need]:
         return [need for name in sorted(names) for need in self.needs(name)]
 
@@ -108,22 +112,23 @@ class Installed:
         return [
             need
             for need in self.closure_needs(*self.packages, avoiding=versions)
-            if need.name in versions
-            and need.met_by(self.versions.get(need.name))
-            and not need.met_by(versions[need.name])
+            if need.name in versions and self.meets(need) and not need.met_by(versions[need.name])
         ]
 
     def _parse(self, package: Package, extra: str) -> Iterator[Need]:
         wanted = canonicalize_name(extra)
         for line in package.requires:
-            if (
-                " or " not in line
-                and (named := _EXTRA.search(line))
-                and canonicalize_name(named[1]) != wanted
-            ):
+            if _only_for(line) not in (None, wanted):
                 continue
             if requirement := _applying(line, extra if "extra" in line else "", self._markers):
                 yield Need(package, canonicalize_name(requirement.name), requirement)
+
+
+@lru_cache(maxsize=2**14)
+def _only_for(line: str) -> str | None:
+    """The one extra that a line is for. Most lines are for some extra, and then need no parsing."""
+    named = _EXTRA.search(line) if " or " not in line else None
+    return canonicalize_name(named[1]) if named else None
 
 
 @lru_cache(maxsize=2**14)
@@ -144,6 +149,15 @@ def from_an_index(lines: Iterable[str]) -> list[str]:
         if not re.fullmatch(r"\w[\w.-]*(\[[\w,. -]*\])?[\w .,*+!<>=~()-]*", line):
             raise DoctorError(f"{line!r} is not a package on an index, so doctor does not fetch it.")
     return lines
+
+
+def unmet_needs(environment: Environment) -> list[Need]:
+    """Those of the GPU packages, and of all that they depend on."""
+    installed = Installed(environment)
+    reached = installed.reachable(*(package.name for package in gpu_packages(environment)))
+    # conda keeps its own records, and its packages' wheel metadata often names what it does not ship.
+    owners = [name for name in reached if installed.packages[name].installer != "conda"]
+    return [need for need in installed.needs_of(owners) if not installed.meets(need)]
 
 
 def is_needed(environment: Environment, name: str) -> bool:

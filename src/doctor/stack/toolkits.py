@@ -7,18 +7,14 @@ from typing import Any, NamedTuple
 from doctor.knowledge import cuda, table
 from doctor.knowledge.cuda import numbers
 from doctor.model.snapshot.environment import Compiler, Environment, Package, Toolkit
+from doctor.stack.attention import vllm_variable
 from doctor.stack.context import CheckContext, JudgedGpu
 
 OLDEST_GPU_OF_FLASHINFER = 75
 _HOPPER = 90
 # As FlashInfer, SGLang and torch.utils.cpp_extension search.
 _SEARCH_ORDER = ("CUDA_HOME", "CUDA_PATH", "PATH", "default")
-_OTHER_BUILDERS = {
-    "deepspeed": "DeepSpeed",
-    "deep-gemm": "DeepGEMM",
-    "gsplat": "gsplat",
-    "pycuda": "PyCUDA",
-}
+_OTHER_BUILDERS = {"deepspeed": "DeepSpeed", "deep-gemm": "DeepGEMM", "gsplat": "gsplat", "pycuda": "PyCUDA"}
 
 
 class Builder(NamedTuple):
@@ -36,7 +32,7 @@ class Builder(NamedTuple):
 
 
 def builders(context: CheckContext, environment: Environment) -> Iterator[Builder]:
-    if not (environment.torch and environment.torch.cuda and context.gpus):
+    if not (environment.torch_cuda and context.gpus):
         return
     flashinfer = environment.applications.flashinfer
     package = environment.package("flashinfer-python") or environment.package("flashinfer")
@@ -58,11 +54,7 @@ def _reliance_on_flashinfer(
 ) -> tuple[str, bool]:
     vllm, variables = environment.applications.vllm, environment.variables
     if vllm:
-        backend = (
-            variables.get("VLLM_ATTENTION_BACKEND", "")
-            if ("VLLM_ATTENTION_BACKEND" in vllm.variables)
-            else ""
-        )
+        backend = vllm_variable(environment, "VLLM_ATTENTION_BACKEND")
         sampler = variables.get("VLLM_USE_FLASHINFER_SAMPLER")
         if backend.startswith("FLASHINFER"):
             return f"VLLM_ATTENTION_BACKEND={backend} makes vLLM use it", True
@@ -93,10 +85,9 @@ def origin(environment: Environment, toolkit: Toolkit) -> str:
     """A line of evidence."""
     named = [name for name in _SEARCH_ORDER[:3] if name in toolkit.found_by]
     how = f" (found through {named[0]}, as set in {environment.variables_source})" if named else ""
-    state = (
-        f"{toolkit.nvcc} is release {toolkit.release}" if toolkit.nvcc else f"{toolkit.home} has no bin/nvcc"
-    )
-    return state + how
+    if not toolkit.nvcc:
+        return f"{toolkit.home} has no bin/nvcc{how}"
+    return f"{toolkit.nvcc} is release {toolkit.release}{how}"
 
 
 def floor(environment: Environment, capability: int) -> str | None:
@@ -129,8 +120,7 @@ def rejected_compiler(environment: Environment, toolkit: Toolkit) -> Compiler | 
 
 def toolkit_fix(context: CheckContext, environment: Environment) -> dict[str, Any]:
     """The values for fixes/use-toolkit.toml and fixes/cuda-toolkit.toml; empty when no release suits."""
-    built_for = environment.torch.cuda if environment.torch else None
-    if not built_for:
+    if not (built_for := environment.torch_cuda):
         return {}
     values: dict[str, Any] = {}
     for toolkit in environment.toolkits:
@@ -139,24 +129,18 @@ def toolkit_fix(context: CheckContext, environment: Environment) -> dict[str, An
             values = {"toolkit_home": toolkit.home, "toolkit_found": toolkit.release}
     newest_gcc: dict[str, int] = table("toolkits")["newest_gcc"]
     # torch's own release comes first, and then the nearest above it.
-    releases = sorted({built_for, *newest_gcc}, key=numbers)
-    releases = [
-        r
-        for r in releases
-        if numbers(r) >= max(numbers(built_for), (12, 0)) and _suits(context, environment, r)
-    ]
-    if releases:
+    releases = [r for r in {built_for, *newest_gcc} if numbers(r) >= max(numbers(built_for), (12, 0))]
+    if release := min((r for r in releases if _suits(context, environment, r)), key=numbers, default=None):
         gcc = compiler(environment, "gcc") if compiler(environment, "g++") else None
-        limit = newest_gcc.get(releases[0], max(newest_gcc.values()))
+        limit = newest_gcc.get(release, max(newest_gcc.values()))
         with_compiler = gcc is None or numbers(gcc.version or "")[0] > limit
-        values.update(toolkit_release=releases[0], toolkit_with_compiler=with_compiler)
+        values.update(toolkit_release=release, toolkit_with_compiler=with_compiler)
     return values
 
 
 def _suits(context: CheckContext, environment: Environment, release: str | None) -> bool:
     """The same major version as torch's CUDA also settles the driver: kernels are built as cubins, not PTX."""
-    built_for = environment.torch.cuda if environment.torch else None
-    if not release or not built_for or numbers(release)[0] != numbers(built_for)[0]:
+    if not release or numbers(release)[0] != numbers(environment.torch_cuda)[0]:
         return False
     gpus = context.gpus_to_suit
     knows = all(cuda.toolkit_knows(release, gpu.capability) is not False for gpu in gpus)

@@ -1,7 +1,7 @@
 """Which torch builds suit a machine, smallest change first."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import field
 
 from packaging.specifiers import SpecifierSet
 
@@ -11,12 +11,12 @@ from doctor.knowledge.kernels import Support, parse_target, support
 from doctor.knowledge.packages import known
 from doctor.knowledge.torch_builds import COMPANIONS, Build, builds
 from doctor.model.snapshot.environment import Environment
+from doctor.model.structs import Frozen, Struct
 from doctor.model.text import listed, major_minor
 from doctor.stack.requirements import Installed, Need
 
 
-@dataclass(frozen=True)
-class Hardware:
+class Hardware(Frozen):
     # Name to compute capability.
     gpus: dict[str, int]
     # None where it is assumed to be new enough.
@@ -24,8 +24,7 @@ class Hardware:
     glibc: str | None = None
 
 
-@dataclass
-class Choice:
+class Choice(Struct):
     build: Build
     # What stands in its way: the pins of other packages, and extensions that are compiled for the present
     # torch and do not come with one of those packages.
@@ -49,14 +48,13 @@ def choices(
     suitable.sort(key=lambda build: _distance(build, environment, hardware))
     owners = [name for name, package in installed.packages.items() if "torch" in "".join(package.requires)]
     pins = [need for need in installed.needs_of(set(owners) - set(COMPANIONS)) if need.name == "torch"]
-    met = [pin for pin in pins if pin.met_by(installed.versions.get("torch"))]
+    met = list(filter(installed.meets, pins))
     brought = {pin.owner.name: installed.reachable(pin.owner.name) for pin in met}
     found = []
     for build in suitable:
         broken = [pin for pin in met if not pin.met_by(build.full_version)]
-        stranded = _extensions_broken_by(build, environment).difference(
-            *(brought[p.owner.name] for p in broken)
-        )
+        stranded = _extensions_broken_by(build, environment)
+        stranded -= {name for pin in broken for name in brought[pin.owner.name]}
         is_same = environment.torch and environment.torch.version.partition("+")[0] == build.version
         rebuilt = stranded & table("variants")["index"].keys() if is_same else set()
         stranded -= rebuilt
@@ -124,49 +122,29 @@ def _has(driver: str | None, floor: int | None) -> bool:
 
 
 def _narrow(environment: Environment, hardware: Hardware) -> tuple[list[Build], str | None]:
-    python = major_minor(environment.python_version)
-    driver, glibc = hardware.driver, hardware.glibc
+    """The builds that meet every demand; or none, and the first demand that none meets."""
+    python, driver, glibc = major_minor(environment.python_version), hardware.driver, hardware.glibc
     gpus = listed(f"the {name} (sm_{capability})" for name, capability in hardware.gpus.items())
     those = f"The torch builds for {gpus}" if gpus else "torch's CUDA builds"
-
-    def oldest(values: Iterable[str]) -> str:
-        return min(values, key=numbers)
-
-    def pythons(left: list[Build]) -> str:
-        known = sorted({version for build in left for version in build.pythons}, key=numbers)
-        return f"{known[0]} to {known[-1]}"
-
-    demands: list[tuple[Callable[[Build], bool], Callable[[list[Build]], str]]] = [
-        (
-            lambda build: build.machine == environment.machine,
-            lambda _: f"torch has no CUDA build for {environment.machine}.",
-        ),
-        (
-            lambda build: all(runs_on(build, gpu, driver) for gpu in hardware.gpus.values()),
-            lambda left: _why_no_kernels(left, hardware),
-        ),
-        (
-            lambda build: _has(driver, cuda.runtime_driver(build.cuda)),
-            lambda left: (
-                f"{those} need driver {cuda.runtime_driver(oldest(build.cuda for build in left))} "
-                f"or later, and this one is {driver}."
-            ),
-        ),
-        (
-            lambda build: python in build.pythons,
-            lambda left: f"{those} that run here exist for Python {pythons(left)}, and this is {python}.",
-        ),
-        (
-            lambda build: glibc is None or numbers(glibc) >= numbers(build.glibc),
-            lambda left: f"{those} need glibc {oldest(b.glibc for b in left)}, and this system has {glibc}.",
-        ),
-    ]
-    left = [*builds(environment.system), *_like_the_last(environment, python)]
-    for meets, explain in demands:
-        if not (kept := list(filter(meets, left))):
-            return [], explain(left)
-        left = kept
-    return left, None
+    known_builds = [*builds(environment.system), *_like_the_last(environment, python)]
+    if not (for_cpu := [b for b in known_builds if b.machine == environment.machine]):
+        return [], f"torch has no CUDA build for {environment.machine}."
+    capabilities = hardware.gpus.values()
+    if not (for_gpus := [b for b in for_cpu if all(runs_on(b, each, driver) for each in capabilities)]):
+        return [], _why_no_kernels(for_cpu, hardware)
+    if not (for_driver := [b for b in for_gpus if _has(driver, cuda.runtime_driver(b.cuda))]):
+        floor = cuda.runtime_driver(min((b.cuda for b in for_gpus), key=numbers))
+        return [], f"{those} need driver {floor} or later, and this one is {driver}."
+    if not (for_python := [b for b in for_driver if python in b.pythons]):
+        pythons = sorted({version for b in for_driver for version in b.pythons}, key=numbers)
+        return (
+            [],
+            f"{those} that run here exist for Python {pythons[0]} to {pythons[-1]}, and this is {python}.",
+        )
+    if not (for_glibc := [b for b in for_python if glibc is None or numbers(glibc) >= numbers(b.glibc)]):
+        oldest = min((b.glibc for b in for_python), key=numbers)
+        return [], f"{those} need glibc {oldest}, and this system has {glibc}."
+    return for_glibc, None
 
 
 def _like_the_last(environment: Environment, python: str) -> list[Build]:
@@ -198,19 +176,17 @@ def _distance(build: Build, environment: Environment, hardware: Hardware) -> tup
     now = (*numbers(torch.version if torch else package.version if package else "99"), 0, 0)[:3]
     then = (*numbers(build.version), 0, 0)[:3]
     releases_apart = abs((then[0] - now[0]) * 100 + then[1] - now[1])
-    present_cuda = numbers(torch.cuda or "") if torch else (0,)
+    gpus = hardware.gpus.values()
     return (
-        not all(
-            _has(hardware.driver, cuda.triton_driver(build.version, gpu)) for gpu in hardware.gpus.values()
-        ),
+        not all(_has(hardware.driver, cuda.triton_driver(build.version, gpu)) for gpu in gpus),
         then != now,
         releases_apart,
         tuple(-number for number in then),
         # The kernels for an RTX 5090 run on a GB10, but only a toolkit that knows it compiles for it.
-        not all(cuda.toolkit_knows(build.cuda, gpu) for gpu in hardware.gpus.values()),
+        not all(cuda.toolkit_knows(build.cuda, gpu) for gpu in gpus),
         not build.on_pypi,
         not build.targets,
-        numbers(build.cuda)[0] != present_cuda[0],
+        numbers(build.cuda)[0] != numbers(environment.torch_cuda)[0],
         tuple(-number for number in numbers(build.cuda)),
     )
 
@@ -219,10 +195,9 @@ def _extensions_broken_by(build: Build, environment: Environment) -> set[str]:
     torch = environment.torch
     same_release = torch is not None and numbers(torch.version)[:2] == numbers(build.version)[:2]
     cuda_major = build.cuda.partition(".")[0]
-    loads = environment.linking.loads if environment.linking else []
     return {
         load.package
-        for load in loads
+        for load in environment.loads
         if load.links_torch and load.package not in ("torch", *COMPANIONS)
         if not any(problem.kind == "torch-symbols" for problem in load.problems)
         if (load.binds_torch and not same_release) or (load.cuda and cuda_major and load.cuda != cuda_major)

@@ -1,9 +1,40 @@
 """What Triton asks of ptxas."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from doctor.knowledge import cuda
-from doctor.model.snapshot.environment import Assembler, Triton
+from doctor.model.snapshot.environment import Assembler, Environment, Triton
+from doctor.stack.context import CheckContext, JudgedGpu
+from doctor.stack.link_faults import short
+
+
+class UsedPtxas(NamedTuple):
+    triton: Triton
+    ptxas: Assembler
+    # The GPUs that it is judged against.
+    gpus: list[JudgedGpu]
+    # The values that put a better one in its place.
+    fix: dict[str, str]
+
+    @property
+    def origin(self) -> str:
+        """A line of evidence."""
+        how = f" (set by {self.ptxas.variable})" if self.ptxas.from_variable else ""
+        return f"{short(self.ptxas.path or '')} is release {self.ptxas.release}{how}"
+
+
+def used_ptxas(context: CheckContext, environment: Environment) -> Iterator[UsedPtxas]:
+    """Each ptxas that Triton takes for one of the GPUs. Under a torch for another maker's GPU it takes none."""
+    triton, torch = environment.triton, environment.torch
+    if triton is None or (torch and (torch.hip or torch.xpu)):
+        return
+    for ptxas in triton.assemblers:
+        served = [gpu for gpu in context.gpus_to_suit if triton.ptxas_for(gpu.capability) is ptxas]
+        if gpus := [gpu for gpu in context.gpus if gpu in served]:
+            capabilities = [gpu.capability for gpu in served]
+            fix = ptxas_fix(triton, ptxas, capabilities, context.driver_cuda(environment))
+            yield UsedPtxas(triton, ptxas, gpus, fix)
 
 
 def triton_target(capability: int) -> str:

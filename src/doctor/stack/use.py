@@ -37,33 +37,27 @@ class Use:
         return self.severity(package.name, counts_running=is_standalone) == "error"
 
     def is_asked_for(self, name: str) -> bool:
-        return name not in self._requirers or (
-            name in self._installed.packages and self._installed.packages[name].is_asked_for
-        )
+        package = self._installed.packages.get(name)
+        return name not in self._requirers or (package is not None and package.is_asked_for)
 
     def is_needed(self, name: str, seen: frozenset[str] = frozenset()) -> bool:
         """Whether the person asked for it, or for something that cannot start without it."""
-        users = (
-            user for user in self._requirers.get(name, ()) if user not in seen and self._relies(user, name)
-        )
+        users = (user for user in self._requirers.get(name, set()) - seen if self._relies(user, name))
         return self.is_asked_for(name) or any(self.is_needed(user, seen | {name}) for user in users)
 
     def other_gpu_users(self, name: str) -> list[str]:
         """The frameworks and programs beside it that were built with CUDA. torch's extensions go with torch."""
-        torch, linking = self._environment.torch, self._environment.linking
-        found = ["torch"] if torch and torch.cuda else []
+        found = ["torch"] if self._environment.torch_cuda else []
         for package in gpu_packages(self._environment):
-            row, loads = known(package.name), linking.of(package.name) if linking else []
+            role, loads = known(package.name).role, self._environment.loads_of(package.name)
             has_cuda = (
-                package.gpu_interface == "cuda"
-                or kernel_libraries(package)
-                or any(each.cuda for each in loads)
+                package.gpu_interface == "cuda" or kernel_libraries(package) or any(x.cuda for x in loads)
             )
-            if has_cuda and package.name != "torch" and row.role != "compiler":
-                is_alone = "torch" not in self._installed.reachable(package.name) and not any(
-                    each.links_torch for each in loads
+            if has_cuda and package.name != "torch" and role != "compiler":
+                uses_torch = "torch" in self._installed.reachable(package.name) or any(
+                    x.links_torch for x in loads
                 )
-                if row.role == "framework" or (is_alone and self.is_needed(package.name)):
+                if role == "framework" or (not uses_torch and self.is_needed(package.name)):
                     found.append(package.name)
         return [other for other in found if other != name]
 
@@ -71,9 +65,8 @@ class Use:
         """`x-libs` is a part of `x`, unless `x` has one for each CUDA version."""
         form = re.sub(r"\d+", "0", name)
         alike = {need.name for need in self._installed.needs(user) if re.sub(r"\d+", "0", need.name) == form}
-        return name in self._installed.packages[user].imports or (
-            name.startswith(f"{user}-") and len(alike) == 1
-        )
+        is_its_part = name.startswith(f"{user}-") and len(alike) == 1
+        return is_its_part or name in self._installed.packages[user].imports
 
     @cached_property
     def _requirers(self) -> dict[str, set[str]]:

@@ -1,7 +1,7 @@
 """Environments whose wheels are not doctor's to replace freely."""
 
 from doctor.knowledge.cuda import numbers
-from doctor.knowledge.gpus import generations
+from doctor.knowledge.gpus import is_tegra
 from doctor.model.snapshot.environment import Environment, Package
 from doctor.stack.context import CheckContext
 
@@ -15,12 +15,8 @@ def vendor_of(context: CheckContext, environment: Environment) -> str | None:
     """Why torch has to come from someone other than PyPI and PyTorch's index, and how to get it."""
     package = environment.package("torch")
     version = environment.torch.version if environment.torch else ""
-    jetsons = [
-        gpu
-        for gpu in context.gpus_to_suit
-        # From Thor on, Jetsons run the ordinary aarch64 builds.
-        if gpu.capability < 100 and gpu.capability in generations() and generations()[gpu.capability].tegra
-    ]
+    # From Thor on, Jetsons run the ordinary aarch64 builds.
+    jetsons = [gpu for gpu in context.gpus_to_suit if gpu.capability < 100 and is_tegra(gpu.capability)]
     if jetsons and numbers(context.driver_cuda(environment) or "") < (13, 2):
         return (
             f"The {jetsons[0].name} needs the torch that NVIDIA builds for its JetPack release: "
@@ -38,7 +34,5 @@ def vendor_of(context: CheckContext, environment: Environment) -> str | None:
             "conda install -c conda-forge pytorch-gpu"
         )
     if package and package.editable:
-        return (
-            "This torch is built from its source. Build it again with TORCH_CUDA_ARCH_LIST set for this GPU."
-        )
+        return "This torch is built from source. Build it again with TORCH_CUDA_ARCH_LIST set for this GPU."
     return None

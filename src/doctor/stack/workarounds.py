@@ -44,8 +44,7 @@ def considered(environment: Environment, findings: list[Finding], ignored: Colle
     """If every error is the engine's, each is offered the fallback, or is mitigated where that is in force."""
     package = environment.package("mineru")
     errors = [finding for finding in findings if finding.severity == "error" and finding.cause not in ignored]
-    has_engine = environment.package("vllm") or environment.package("sglang")
-    if not (package and has_engine) or not all(map(_is_engines, errors)):
+    if not (package and environment.server) or not all(map(_is_engines, errors)):
         return findings
     if is_in_force(environment):
         why = f"{WITHOUT_ENGINE}, so this does not affect it"

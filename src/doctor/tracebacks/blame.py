@@ -1,11 +1,12 @@
 """Which two packages a failure lies between: the caller, and the provider that lacks what the caller uses."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from doctor.knowledge import modules, skews
-from doctor.logscan.tracebacks import Frame
+from doctor.model.raised import Frame
 from doctor.model.snapshot.environment import Environment
+from doctor.model.structs import Frozen, Struct
 from doctor.remote.smoke.spelling import is_slip_for
 from doctor.stack.requirements import Installed, Need
 from doctor.tracebacks.missing_names import Lack
@@ -33,8 +34,7 @@ APPLICATIONS = {
 }
 
 
-@dataclass
-class Owners:
+class Owners(Struct):
     """What the environment's RECORDs say about one failure."""
 
     # By path under site-packages.
@@ -51,8 +51,7 @@ class Owners:
     is_mentioned: bool = False
 
 
-@dataclass(frozen=True)
-class Blame:
+class Blame(Frozen):
     lack: Lack
     # Empty for the person's own code, or where the log has no frames.
     caller: str
@@ -99,7 +98,7 @@ def blame(lack: Lack, owners: Owners | None = None, environment: Environment | N
         pair = _by_name_alone(lack, caller)
     if pair is None or pair[0] == pair[1] != "":
         return None
-    return Blame(lack, *pair, involved, _unmet(lack, *pair, installed) if installed else None)
+    return Blame(lack, *pair, involved, _unmet(*pair, installed) if installed else None)
 
 
 def _owner(frame: Frame, owners: Owners | None) -> str:
@@ -212,6 +211,10 @@ def _of_an_import(
             named = [n for n in named if not _is_pinned_and_met(n, installed)]
             if named:
                 return owner, named[0].name
+        # A package may check a requirement that its metadata leaves out.
+        stated = re.search(r"(?:requires|needs) ([\w-]+) *[\d<>=]", first_line)
+        if stated and (wanted := stated[1].lower().replace("_", "-")) in installed.packages:
+            return caller, wanted
     called = [name for name in names[at + 1 :] if name not in ("", caller)]
     return (caller, called[-1]) if caller and called else None
 
@@ -221,7 +224,7 @@ def _is_pinned_and_met(need: Need, installed: Installed) -> bool:
     return is_pinned and need.met_by(installed.versions.get(need.name))
 
 
-def _unmet(lack: Lack, caller: str, provider: str, installed: Installed) -> Need | None:
+def _unmet(caller: str, provider: str, installed: Installed) -> Need | None:
     for owner, wanted in ((caller, provider), (provider, caller)):
         if owner in installed.packages:
             for need in installed.needs(owner):

@@ -35,11 +35,7 @@ class Declared:
 
     def has_address_for(self, module: str) -> bool:
         """The package then comes from there, and the index's package of that name may be another one."""
-        words = {
-            canonicalize_name(word)
-            for line in self._addresses
-            for word in re.split(r"[/@#=\s]|\.git|-\d", line)
-        }
+        words = set(map(canonicalize_name, re.split(r"[/@#=\s]|\.git|-\d", " ".join(self._addresses))))
         return not words.isdisjoint(_names_for(module))
 
     def absent(self) -> list[str]:

@@ -1,27 +1,25 @@
 """What the environment's Python has answered about a failure, and what follows where no package is the caller."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
-from doctor.failures.files import known_failures
 from doctor.knowledge import modules
 from doctor.knowledge.skews import break_of
 from doctor.model.snapshot.environment import Environment
+from doctor.model.structs import Frozen, Struct
 from doctor.tracebacks.blame import APPLICATIONS, Blame, Owners
 from doctor.tracebacks.missing_names import Lack
 
 
-@dataclass
-class Damage:
+class Damage(Struct):
     package: str
     file: str
     # foreign: it was compiled for another Python.
     how: Literal["gone", "empty", "changed", "foreign"]
 
 
-@dataclass
-class Answers:
+class Answers(Struct):
     # The file of the top module among the installed packages or in Python's own library.
     installed: str = ""
     is_standard: bool = False
@@ -47,8 +45,7 @@ class Answers:
     swallowed: str = ""
 
 
-@dataclass(frozen=True)
-class Inquiry:
+class Inquiry(Frozen):
     lack: Lack
     owners: Owners
     answers: Answers
@@ -107,6 +104,8 @@ def settled_blame(inquiry: Inquiry, is_published: bool) -> Blame | None:
 
 
 def _is_known_removal(inquiry: Inquiry) -> bool:
+    from doctor.failures.files import known_failures
+
     lack = inquiry.lack
     said = f"{lack.raised.kind}: {lack.raised.message}"
     skews = (each for each in known_failures() if each.provider and each.provider == inquiry.provider)

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from doctor.knowledge import modules
-from doctor.logscan.tracebacks import Frame, Raised
+from doctor.model.raised import Frame, Raised
 
 Kind = Literal["module", "name", "attribute", "argument", "import", "unnamed"]
 
@@ -22,21 +22,13 @@ _MESSAGES: tuple[tuple[Kind, str], ...] = (
     ("argument", rf"{_CALLEE}missing \d+ required [\w-]+ arguments?: {_Q}(?P<name>\w+)"),
     ("argument", rf"{_CALLEE}takes [\w ]+ positional arguments? but"),
 )
-_THEIR_EXCEPTIONS = (
-    "Error",
-    "ImportError",
-    "ModuleNotFoundError",
-    "AttributeError",
-    "TypeError",
-    "RuntimeError",
-)
+_THEIR_EXCEPTIONS = re.compile("(?:Import|ModuleNotFound|Attribute|Type|Runtime)?Error")
 # Values that people pass around. A package that misses an attribute on one was given the wrong kind of value.
 _DATA = re.compile(
     r"[a-z_\d]+|NoneType|Tensor|Parameter|Size|DataFrame|Series|Image|\w*Path|Namespace|OrderedDict|\w*Dataset\w*"
     r"|BatchEncoding|BatchFeature|DataParallel|DistributedDataParallel"
 )
-# Parts of Python itself that a system or a build may lack, and compiled parts of a package. Nothing installs them.
-# Modules of Python's own library that Windows lacks, or that a build leaves out. Their records explain them.
+# Parts of Python or of a package that a system or a build may lack. Nothing installs them, and records explain them.
 _NO_PACKAGE = "fcntl|pwd|grp|termios|resource|_bz2|_lzma|_sqlite3|_ctypes|_ssl|_turbomind"
 # An import that fails like this has met the machine or a setting, not another package.
 _SURROUNDINGS = re.compile(
@@ -77,11 +69,9 @@ class Lack(NamedTuple):
 def lack_in(chain: list[Raised]) -> Lack | None:
     """Where no exception names what is missing, `import` is any other failure of a package's import."""
     for raised in chain:
-        if raised.kind in _THEIR_EXCEPTIONS and (lack := _named(raised)):
-            if lack.kind == "module" and re.fullmatch(_NO_PACKAGE, lack.module):
-                return None
+        if _THEIR_EXCEPTIONS.fullmatch(raised.kind) and (lack := _named(raised)):
             if lack.kind == "module":
-                return _first_choice(lack, chain)
+                return None if re.fullmatch(_NO_PACKAGE, lack.module) else _first_choice(lack, chain)
             return None if lack.kind == "attribute" and _DATA.fullmatch(lack.holder) else lack
     if stated := next(filter(None, map(_stated, chain)), None):
         return stated
@@ -122,18 +112,15 @@ def emptied_name(raised: Raised) -> tuple[str, str] | None:
 
 def importing(raised: Raised) -> list[str]:
     """The packages' modules that were being imported, with none of the person's code below them; outermost first."""
-    modules: list[str] = []
-    for frame in raised.frames:
+    names: list[str] = []
+    for outer, frame in zip([None, *raised.frames], raised.frames, strict=False):
+        # A module that is run as a program does its work at the top level too.
+        is_program = frame.path.endswith("/__main__.py") or (outer and outer.function == "_run_code")
         if frame.is_own:
-            modules = []
-        elif frame.function == "<module>" and frame.in_site and not frame.path.endswith("/__main__.py"):
-            # A module that is run as a program does its work at the top level too.
-            is_program = "_run_code" in [
-                each.function for each in raised.frames[: raised.frames.index(frame)][-1:]
-            ]
-            name = module_of(frame)
-            modules += [name] if re.fullmatch(r"[\w.]+", name) and not is_program else []
-    return modules
+            names = []
+        elif frame.function == "<module>" and not is_program and re.fullmatch(r"[\w.]+", module_of(frame)):
+            names.append(module_of(frame))
+    return names
 
 
 def module_of(frame: Frame) -> str:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from doctor.knowledge import table
 from doctor.knowledge.cuda import numbers
-from doctor.logscan.tracebacks import Raised
+from doctor.model.raised import Raised
 
 Side = Literal["old", "new", "other"]
 
@@ -14,10 +14,8 @@ _OF_A_NEWER = {
     r"unsupported operand type\(s\) for \|: '(?:type|types\.Generic\w+|_\w*Generic\w+|\w+Meta)'": (3, 10),
     r"'(?:type|ABCMeta)' object is not subscriptable": (3, 9),
     r"'str' object has no attribute 'remove(?:pre|suf)fix'|name 'cache' from 'functools'": (3, 9),
-    r"unexpected keyword argument '(?:kw_only|slots)'|zip\(\) takes no keyword|name 'pairwise' from 'itertools'": (
-        3,
-        10,
-    ),
+    r"unexpected keyword argument '(?:kw_only|slots)'|zip\(\) takes no keyword": (3, 10),
+    r"name 'pairwise' from 'itertools'": (3, 10),
     r"name '(?:StrEnum|UTC)' from '(?:enum|datetime)'": (3, 11),
     r"name '(?:Annotated|TypeAlias|ParamSpec|Concatenate|TypeGuard|Self|Never|Unpack|(?:Not)?Required|LiteralString"
     r"|assert_never|override|TypeIs)' from 'typing'": (3, 13),

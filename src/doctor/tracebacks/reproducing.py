@@ -48,16 +48,13 @@ def question_for(blame: Blame, owners: Owners) -> Question | None:
     own = [
         f for f in lack.raised.frames if blame.caller and owners.files.get(f.in_site or "") == blame.caller
     ]
-    question = Question(
-        "name",
-        lack.what,
-        lack.module,
-        lack.name,
-        blame.provider,
-        [lack.holder, *owners.bases.get(blame.provider, [])] if lack.holder else [],
-        lack.function,
-        *([blame.caller, module_of(own[-1]), own[-1].function] if own else []),
-    )
+    classes = [lack.holder, *owners.bases.get(blame.provider, [])] if lack.holder else []
+    question = Question("name", lack.what, lack.module, lack.name, blame.provider, classes, lack.function)
+    if own:
+        last = own[-1]
+        question = replace(
+            question, caller=blame.caller, caller_module=module_of(last), caller_function=last.function
+        )
     if lack.kind != "argument":
         return replace(question, kind=lack.kind)
     if given := re.search(r"but (\d+) (?:were|was) given", message):
@@ -67,25 +64,36 @@ def question_for(blame: Blame, owners: Owners) -> Question | None:
     return replace(question, kind="keyword") if "unexpected keyword" in message else None
 
 
-def install_values(blame: Blame, declared: Declared | None, is_plugins: bool) -> dict[str, Any]:
-    """For the recipe that installs, in one go, all that the program's own file requires and that is absent."""
-    if not (declared and blame.is_missing and (is_plugins or declared.holder_of(blame.lack.module))):
-        return {}
-    absent = declared.absent()
-    return (
-        {"absent": listed(absent), "absent_requirements": absent, "requirements_file": declared.path}
-        if absent
-        else {}
-    )
+def fix_values(
+    blame: Blame, environment: Environment, check: Check, declared: Declared | None, is_plugins: bool
+) -> dict[str, Any]:
+    """For the recipes of a failure that `check` has shown."""
+    values = bridge_values(blame.lack.module, blame.lack.name) | _python_values(blame, environment)
+    if declared:
+        holder = declared.holder_of(blame.lack.module) if blame.is_missing else None
+        # All that the program's own file requires and that is absent is installed in one go.
+        if blame.is_missing and (is_plugins or holder) and (absent := declared.absent()):
+            values |= {
+                "absent": listed(absent),
+                "absent_requirements": absent,
+                "requirements_file": declared.path,
+            }
+        package = holder.name if holder else blame.provider
+        if declared.day and package and not is_plugins:
+            checkout = declared.path.rpartition("/")[0]
+            values |= {"checkout": checkout, "checkout_day": declared.day, "dated_package": package}
+    return values | _search_values(blame, environment, check, declared)
 
 
-def bridge_values(module: str) -> dict[str, Any]:
-    """For the recipe that provides a module which has only moved."""
+def bridge_values(module: str, name: str) -> dict[str, Any]:
+    """For the recipe that provides a module, or a name in one, which has only moved."""
     row = table("bridges").get(module)
-    return {"moved_module": module, "moved_in": row["package"], "moved_names": row["names"]} if row else {}
+    if not row or (row.get("is_there") and name not in row["names"]):
+        return {}
+    return {"moved_module": module, "moved_in": row["package"], "moved_names": row["names"]}
 
 
-def python_values(blame: Blame, environment: Environment) -> dict[str, Any]:
+def _python_values(blame: Blame, environment: Environment) -> dict[str, Any]:
     """For the recipe that changes an environment's Python."""
     side = python_side(blame.lack.raised, blame.lack.module, True) if blame.is_about_python else None
     minor = numbers(environment.python_version)[1]
@@ -95,63 +103,44 @@ def python_values(blame: Blame, environment: Environment) -> dict[str, Any]:
     return {"other_python": f"3.{other}", "python_is_too_new": side == "new"}
 
 
-def checkout_values(blame: Blame, declared: Declared | None) -> dict[str, Any]:
-    """For the recipe that installs a checkout's requirements as of its date."""
-    holder = declared and blame.is_missing and declared.holder_of(blame.lack.module)
-    package = holder.name if holder else blame.provider
-    if not (declared and declared.day and package):
+def _search_values(
+    blame: Blame, environment: Environment, check: Check, declared: Declared | None
+) -> dict[str, Any]:
+    lack = blame.lack
+    named = _named_requirements(blame, environment, declared) if blame.is_missing else []
+    if blame.is_missing and not named:
         return {}
-    return {
-        "checkout": declared.path.rpartition("/")[0],
-        "checkout_day": declared.day,
-        "dated_package": package,
-    }
+    candidates = (
+        [blame.unmet.wanted] if blame.unmet else named or _known_versions(blame, environment, declared)
+    )
+    values = pair_values(blame.caller, blame.provider, lack.what, candidates, check)
+    if named:
+        values["sought"] = f"a release of {Requirement(named[0]).name} with the module {lack.module}"
+    elif not blame.caller:
+        what = "suits this Python" if blame.is_about_python else f"has {lack.what}"
+        values["sought"] = f"a release of {blame.provider} that {what}"
+    if lack.kind == "module":
+        values["missing_module"] = lack.module
+    if declared:
+        values["kept_pins"] = [need.wanted for need in declared.met()]
+        values["caller_day"] = "" if blame.caller else declared.day
+    if _python_values(blame, environment).get("python_is_too_new"):
+        # Python 3.9 came out in October 2020, and one has followed each year. Packages have caught up a year later.
+        values["caller_day"] = f"{2012 + numbers(environment.python_version)[1]}-10-01T00:00:00+00:00"
+    return values
 
 
-def search_values(
-    blame: Blame, environment: Environment, check: Check, declared: Declared | None = None
+def pair_values(
+    caller: str, provider: str, missing: str, candidates: list[str], check: Check
 ) -> dict[str, Any]:
     """For the recipes that search."""
-    lack = blame.lack
-    requirements = _named_requirements(blame, environment, declared) if blame.is_missing else []
-    if blame.is_missing and not requirements:
-        return {}
-    pair = f"versions of {blame.caller} and {blame.provider} that work together"
-    alone = f"a release of {blame.provider} that has {lack.what}"
-    day = declared.day if declared and not blame.caller else ""
-    if blame.is_about_python:
-        alone = f"a release of {blame.provider} that suits this Python"
-    if python_values(blame, environment).get("python_is_too_new"):
-        # Python 3.9 came out in October 2020, and one has followed each year. Packages have caught up a year later.
-        day = f"{2012 + numbers(environment.python_version)[1]}-10-01T00:00:00+00:00"
-    return {
-        "sought": f"a release of {Requirement(requirements[0]).name} that holds {lack.module}"
-        if requirements
-        else pair
-        if blame.caller
-        else alone,
-        "caller": blame.caller,
-        "provider": blame.provider,
-        "missing": lack.what,
-        "missing_module": lack.module if lack.kind == "module" else "",
-        "candidates": [blame.unmet.wanted]
-        if blame.unmet
-        else requirements or _known_versions(blame, environment, declared),
-        "caller_day": day,
-        "kept_pins": [need.wanted for need in declared.met()] if declared else [],
-        "check": encode(check),
-    }
-
-
-def pair_values(caller: str, provider: str, missing: str, requirement: str, check: Check) -> dict[str, Any]:
-    """The same, for a break that is known without a traceback."""
     return {
         "sought": f"versions of {caller} and {provider} that work together",
         "caller": caller,
         "provider": provider,
         "missing": missing,
         "missing_module": "",
-        "candidates": [requirement],
+        "candidates": candidates,
         "caller_day": "",
         "kept_pins": [],
         "check": encode(check),

@@ -59,15 +59,9 @@ class Transport(ABC):
     def start(self, command: Sequence[str], on_wait: Callable[[], None] = lambda: None) -> "Process":
         return Process(self.name, self.wrap(command), on_wait=on_wait)
 
-    def run(
-        self,
-        command: Sequence[str],
-        data: bytes = b"",
-        seconds: float = 60,
-        on_line: Callable[[bytes], None] | None = None,
-    ) -> Completed:
+    def run(self, command: Sequence[str], seconds: float = 60) -> Completed:
         with self.start(command) as process:
-            return process.finish(data, seconds, on_line)
+            return process.finish(seconds=seconds)
 
 
 class Process:

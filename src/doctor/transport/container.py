@@ -99,9 +99,8 @@ class ContainerTransport(InnerTransport):
         return transport
 
     def wrap(self, command: Sequence[str]) -> list[str]:
-        return self.parent.wrap(
-            [self.program, "exec", "--interactive", *self._flags, "--", self.name, *command]
-        )
+        start = [self.program, "exec", "--interactive", *self._flags]
+        return self.parent.wrap([*start, "--", self.name, *command])
 
 
 class ImageTransport(InnerTransport):
@@ -123,32 +122,25 @@ class ImageTransport(InnerTransport):
     def wrap(self, command: Sequence[str]) -> list[str]:
         return self._wrap(command, temporary_name())
 
-    def start(self, command: Sequence[str], on_wait: Callable[[], None] = lambda: None) -> Process:
-        return self._start(command, on_wait)
+    def start(self, command: Sequence[str], on_wait: Callable[[], None] = lambda: None) -> "_ThrowAway":
+        container = temporary_name()
+        return _ThrowAway(self, container, self._wrap(command, container), on_wait)
 
     @contextlib.contextmanager
     def kept_open(self, user: str | None = None) -> Iterator[ContainerTransport]:
         """One throw-away container for several commands. It ends with its input, so also when doctor is killed."""
-        waiting = [*self.python(), *script("wait")]
-        with (process := self._start(waiting, lambda: None)):
+        with (process := self.start([*self.python(), *script("wait")])):
             if process.read_line(120) is None:
                 raise TransportError(self.explain_failure(process.finish(seconds=5)))
             transport = ContainerTransport(self.parent, self.program, process.container, user=user)
             transport._python = self._python
             yield transport
 
-    def _start(self, command: Sequence[str], on_wait: Callable[[], None]) -> "_ThrowAway":
-        container = temporary_name()
-        return _ThrowAway(self, container, self._wrap(command, container), on_wait)
-
     def _wrap(self, command: Sequence[str], container: str) -> list[str]:
-        return self.parent.wrap(
-            [
-                *(self.program, "run", "--rm", "--interactive", "--pull", "never", "--name", container),
-                *("--label", OWN_LABEL, "--network", "none", "--no-healthcheck", "--log-driver", "none"),
-                *(*self.flags, "--entrypoint", command[0], "--", self.image, *command[1:]),
-            ]
-        )
+        start = [self.program, "run", "--rm", "--interactive", "--pull", "never", "--name", container]
+        start += ["--label", OWN_LABEL, "--network", "none", "--no-healthcheck", "--log-driver", "none"]
+        start += [*self.flags, "--entrypoint", command[0]]
+        return self.parent.wrap([*start, "--", self.image, *command[1:]])
 
 
 class _ThrowAway(Process):
@@ -159,7 +151,7 @@ class _ThrowAway(Process):
             raise TransportError("doctor is ending.")
         super().__init__(transport.name, command, on_wait=on_wait)
         self.container = container
-        self._transport = transport
+        self._image = transport
         # A thread that is still probing when doctor ends never leaves its `with` block.
         atexit.register(self._remove)
 
@@ -173,9 +165,7 @@ class _ThrowAway(Process):
     def _remove(self) -> None:
         self._process.kill()
         with contextlib.suppress(TransportError):
-            self._transport.parent.run(
-                [self._transport.program, "rm", "--force", "--volumes", self.container]
-            )
+            self._image.parent.run([self._image.program, "rm", "--force", "--volumes", self.container])
 
 
 def temporary_name() -> str:

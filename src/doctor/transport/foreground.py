@@ -113,11 +113,9 @@ class _Input:
     def __init__(self) -> None:
         mode = os.fstat(0).st_mode if sys.stdin else 0
         self._position = os.lseek(0, 0, os.SEEK_CUR) if stat.S_ISREG(mode) else None
-        self.descriptor: int | None
-        self._relay: int | None
-        self.descriptor, self._relay = (
-            os.pipe() if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) else (None, None)
-        )
+        is_pipe = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+        ends: tuple[int | None, int | None] = os.pipe() if is_pipe else (None, None)
+        self.descriptor, self._relay = ends
         self._sent, self._lock = 0, threading.Lock()
         self._thread = threading.Thread(target=self._feed, daemon=True)
 
@@ -155,11 +153,7 @@ def _pass_signals_on(process: "subprocess.Popen[bytes]", channels: list[_Channel
         sent = signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, 0 if has_ended else 0.5)
         if sent is None and has_ended:
             return stopped_by
-        if (
-            sent is None
-            or sent.si_signo == signal.SIGCHLD
-            or signal.getsignal(sent.si_signo) == signal.SIG_IGN
-        ):
+        if not sent or sent.si_signo == signal.SIGCHLD or signal.getsignal(sent.si_signo) == signal.SIG_IGN:
             continue
         stopped_by = sent.si_signo if sent.si_signo in _STOPPING else stopped_by
         if sent.si_signo == signal.SIGWINCH:

@@ -44,22 +44,18 @@ def sweep_behind(names: Sequence[str], question: Question, on_reply: OnReply) ->
     relay = f"exec {python} {shlex.join([*payload.script('relay'), settings, *ssh])}"
     command = relay.replace("%", "%%").replace(f"{mark}-host", "%h")
     task = task_self()
-    hosts = _Hosts(names, payload.pack(question.entry, question.request, False), seconds, on_reply)
+    hosts = _Hosts(names, payload.pack(question.entry, question.request), seconds, on_reply)
     try:
         task.topology = topology()
         options = shlex.join([*(f"-o{option}" for option in OPTIONS), "-oLogLevel=ERROR"])
-        info = {
-            "fanout": question.fanout,
-            "connect_timeout": math.ceil(question.connect_seconds),
-            "ssh_options": options,
-        }
-        for key, value in {**info, "grooming_delay": 0}.items():
-            task.set_info(key, value)
+        task.set_info("fanout", question.fanout)
+        task.set_info("connect_timeout", math.ceil(question.connect_seconds))
+        task.set_info("ssh_options", options)
+        task.set_info("grooming_delay", 0)
         for name in ("stdout_msgtree", "stderr_msgtree"):
             task.set_default(name, False)
-        hosts.worker = TreeWorker(
-            NodeSet.fromlist(hosts.waiting), hosts, None, command=command, stderr=True, remote=False
-        )
+        nodes = NodeSet.fromlist(hosts.waiting)
+        hosts.worker = TreeWorker(nodes, hosts, None, command=command, stderr=True, remote=False)
         task.schedule(hosts.worker)
         hosts.worker.write(hosts.data)
         hops, rounds = route_to(names[0]), math.ceil(len(names) / question.fanout)
@@ -95,7 +91,7 @@ class _Hosts(EventHandler):  # type: ignore[misc]
         if (name := self.waiting.pop(node, None)) is None:
             return
         if node in self._silences:
-            why = str(self._silences[node].error(name, self._seconds))
+            why = self._silences[node].why(name, self._seconds)
         else:
             gateways = listed((each for hop in route_to(name) for each in hop), "or")
             why = f"The gateway {gateways} failed. {self.last_complaint}".strip()

@@ -74,9 +74,8 @@ def _checked(expression: str) -> str:
 
 
 def _size(ranges: str) -> int:
-    return sum(
-        abs(int(last or first) - int(first)) + 1 for first, last in re.findall(r"(\d+)(?:-(\d+))?", ranges)
-    )
+    pairs = re.findall(r"(\d+)(?:-(\d+))?", ranges)
+    return sum(abs(int(last or first) - int(first)) + 1 for first, last in pairs)
 
 
 def _resolver(groups: Groups) -> Any:
@@ -102,9 +101,8 @@ def _resolver(groups: Groups) -> Any:
             except ConfigError as error:
                 raise UsageError(f"ClusterShell's groups.conf cannot be read: {error}") from error
             if not found:
-                raise UsageError(
-                    f"There is no group {group}, or it is empty. {did_you_mean(group, groups)}".strip()
-                )
+                hint = did_you_mean(group, groups)
+                raise UsageError(f"There is no group {group}, or it is empty. {hint}".strip())
             return list(found)
 
     def _members(member: str) -> list[str]:

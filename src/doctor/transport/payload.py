@@ -1,14 +1,13 @@
 """Carries doctor's own code to a target's Python, where it is imported from memory."""
 
 import json
-import marshal
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib.machinery import SourceFileLoader
-from importlib.util import MAGIC_NUMBER, find_spec
+from importlib.util import find_spec
 from typing import Any
 
 from doctor.model.errors import TransportError
@@ -20,34 +19,24 @@ _MARKER = bootstrap.MARKER.encode()
 _PROBE_PACKAGES = [
     f"doctor.remote.{name}" for name in ("runtime", "system", "formats", "linking", "journal", "probe")
 ]
-_Module = tuple[bool, str, bytes]
 _begun: dict[str, "Conversation"] = {}
 
 
 def command(transport: Transport) -> list[str]:
     # Isolated and without site: only an environment's own probe runs that environment's start-up hooks.
-    return [
-        *transport.python(),
-        "-I",
-        "-S",
-        "-B",
-        "-c",
-        _module(bootstrap.__name__, bootstrap.__file__, False)[1],
-    ]
+    return [*transport.python(), "-I", "-S", "-B", "-c", _source(bootstrap.__file__)]
 
 
 def script(name: str) -> list[str]:
     """Python's arguments for a program of remote/scripts."""
-    with open(
-        os.path.join(_SOURCE_ROOT, "doctor", "remote", "scripts", f"{name}.py"), encoding="utf-8"
-    ) as file:
-        return ["-I", "-S", "-c", file.read()]
+    path = os.path.join(_SOURCE_ROOT, "doctor", "remote", "scripts", f"{name}.py")
+    return ["-I", "-S", "-c", _source(path)]
 
 
-def pack(entry: str, request: dict[str, Any], with_bytecode: bool) -> bytes:
+def pack(entry: str, request: dict[str, Any], is_local: bool = False) -> bytes:
     """The probe, and the package that holds `entry` (`module:function`)."""
     package = entry.partition(":")[0].rpartition(".")[0]
-    return _bundle(package, with_bytecode).pack(entry, request)
+    return _bundle(package, is_local).pack(entry, request)
 
 
 def call(transport: Transport, entry: str, request: dict[str, Any], seconds: float) -> Any:
@@ -88,10 +77,10 @@ class Conversation:
         seconds: float = 60,
         on_wait: Callable[[], None] = lambda: None,
     ) -> None:
-        self._transport = transport
+        self._transport, self._name = transport, transport.name
         self._process: Process = transport.start(command(transport), on_wait)
         try:
-            self.send(pack(entry, request, with_bytecode=transport.is_local), seconds)
+            self.send(pack(entry, request, transport.is_local), seconds)
         except BaseException:
             self._process.__exit__()
             raise
@@ -134,26 +123,25 @@ class Conversation:
             if is_reply:
                 return value
             if time.monotonic() > deadline:
-                raise TransportError(f"{self._transport.name} did not answer within {seconds:g} s.")
+                raise TransportError(f"{self._name} did not answer within {seconds:g} s.")
         completed = self._process.finish(seconds=5)
         if completed.status == bootstrap.OUT_OF_TIME:
-            raise TransportError(
-                f"{self._transport.name} did not answer in time. --timeout SECONDS allows more."
-            )
+            raise TransportError(f"{self._name} did not answer in time. --timeout SECONDS allows more.")
         raise TransportError(self._transport.explain_failure(completed))
 
 
 @cache
-def _bundle(package: str, with_bytecode: bool) -> bootstrap.Bundle:
-    modules: dict[str, _Module] = {}
+def _bundle(package: str, is_local: bool) -> bootstrap.Bundle:
+    modules: dict[str, tuple[bool, str, str]] = {}
+    files: dict[str, str] = {}
     for name in dict.fromkeys((*_PROBE_PACKAGES, package)):
         parts = name.split(".")
-        modules.update((".".join(parts[:length]), (True, "", b"")) for length in range(1, len(parts) + 1))
-        modules.update((module, _module(module, path, with_bytecode)) for module, path in _files(name))
-    pynvml = find_spec("pynvml")
-    if package in _PROBE_PACKAGES and pynvml and pynvml.origin:
-        modules["pynvml"] = _module("pynvml", pynvml.origin, with_bytecode)
-    return bootstrap.Bundle(modules, MAGIC_NUMBER)
+        modules.update((".".join(parts[:length]), (True, "", "")) for length in range(1, len(parts) + 1))
+        files.update(_files(name))
+    if package in _PROBE_PACKAGES and (pynvml := find_spec("pynvml")) and pynvml.origin:
+        files["pynvml"] = pynvml.origin
+    modules.update((name, (False, _source(path), path if is_local else "")) for name, path in files.items())
+    return bootstrap.Bundle(modules, keeps_bytecode=not sys.dont_write_bytecode)
 
 
 def _files(package: str) -> Iterator[tuple[str, str]]:
@@ -165,8 +153,6 @@ def _files(package: str) -> Iterator[tuple[str, str]]:
             yield f"{package}.{name[:-3]}", os.path.join(folder, name)
 
 
-def _module(name: str, path: str, with_bytecode: bool) -> _Module:
-    """Bytecode spares a Python of this one's version the compiling, which takes longer than the probing."""
+def _source(path: str) -> str:
     with open(path, encoding="utf-8") as file:
-        source = file.read()
-    return False, source, marshal.dumps(SourceFileLoader(name, path).get_code(name)) if with_bytecode else b""
+        return file.read()

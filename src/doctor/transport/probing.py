@@ -6,6 +6,7 @@ from typing import Any
 
 from doctor.model.codec import ShapeError, decode
 from doctor.model.errors import TransportError, UsageError
+from doctor.model.options import Selection
 from doctor.model.snapshot.machine import Machine
 from doctor.transport import payload
 from doctor.transport.base import Transport
@@ -21,11 +22,13 @@ def probe(
     return probe_with(transport, machine, request_for(pythons, seconds, **more))
 
 
-def probe_with(
-    transport: Transport, machine: Machine, request: dict[str, Any], entry: str = PROBE_ENTRY
-) -> Machine:
+def probe_named(transport: Transport, machine: Machine, selection: Selection) -> Machine:
+    return probe(transport, machine, selection.pythons, selection.seconds, programs=selection.programs)
+
+
+def probe_with(transport: Transport, machine: Machine, request: dict[str, Any]) -> Machine:
     try:
-        return with_facts(machine, payload.call(transport, entry, request, request["seconds"] + 2))
+        return with_facts(machine, payload.call(transport, PROBE_ENTRY, request, request["seconds"] + 2))
     except TransportError as error:
         return replace(machine, unreachable=str(error))
 

@@ -47,10 +47,9 @@ class SshTransport(Transport):
     def wrap(self, command: Sequence[str]) -> list[str]:
         gateway, mark = self.open(), remote_shell.new_mark()
         line = remote_shell.command_line(command, mark)
-        return Marked(
-            gateway.wrap(unshared_command(self.name, line)) if gateway else self.connection.command(line),
-            mark,
-        )
+        if gateway:
+            return Marked(gateway.wrap(unshared_command(self.name, line)), mark)
+        return Marked(self.connection.command(line), mark)
 
     def python(self) -> list[str]:
         return remote_shell.some_python(self.pythons)

@@ -16,7 +16,7 @@ from functools import cache
 
 from doctor.model.errors import TransportError, UsageError
 from doctor.model.text import printable
-from doctor.transport.ssh_failures import could_be_answered, login_command, why_not_connected
+from doctor.transport.ssh_failures import could_be_answered, login_command, too_slow, why_not_connected
 
 CONNECT_SECONDS = 15.0
 # Host keys, identities and jump hosts are left to the person's config. A host gets no way back to this machine.
@@ -50,9 +50,7 @@ def destination(name: str) -> list[str]:
         raise UsageError(f"{name!r} is not a host: a name cannot start with `-`.")
     parts = re.fullmatch(_DESTINATION, name)
     if not parts or not 0 < int(parts["port"] or 22) < 2**16:
-        raise UsageError(
-            f"{name!r} is not a host. Give one such as gpu-box, user@box, box:2222 or gpu[01-16]."
-        )
+        raise UsageError(f"{name!r} is not a host. Give one such as box, user@box, box:2222 or gpu[01-16].")
     user = f"{parts['user']}@" if parts["user"] else ""
     return [*(["-p", parts["port"]] if parts["port"] else []), "--", user + (parts["host"] or parts["ipv6"])]
 
@@ -207,9 +205,7 @@ class Connection:
                 self.wants_prompt = not prompts and could_be_answered(text)
                 raise TransportError(why_not_connected(text, login_command(self._name), prompts))
             if not prompts and time.monotonic() > deadline:
-                raise TransportError(
-                    f"ssh could not connect: {self._name} did not answer within {seconds:g} s."
-                )
+                raise too_slow(self._name, seconds)
 
 
 def _close_pipes(process: "subprocess.Popen[bytes]") -> None:
@@ -224,6 +220,4 @@ def _socket_home() -> str:
         is_plain = folder and len(folder) <= _LONGEST_FOLDER and re.fullmatch(r"/[\w./-]*", folder, re.ASCII)
         if folder and is_plain and os.access(folder, os.W_OK):
             return folder
-    raise TransportError(
-        "ssh's control socket needs a folder that can be written to. Set TMPDIR to a short path."
-    )
+    raise TransportError("ssh's control socket needs a writable folder. Set TMPDIR to a short path.")

@@ -1,9 +1,9 @@
 """Says why `ssh` could not connect, and what to do about it."""
 
 import re
-from dataclasses import dataclass
 
 from doctor.model.errors import TransportError
+from doctor.model.structs import Frozen
 from doctor.model.text import byte_size, shortened
 from doctor.remote.runtime.bootstrap import OUT_OF_TIME
 from doctor.transport.base import OUTPUT_LIMIT
@@ -13,8 +13,7 @@ SSH_FAILED = 255
 _LONGEST_REASON = 300
 
 
-@dataclass(frozen=True)
-class Silence:
+class Silence(Frozen):
     """How an ssh that was to log in and run one command ended without a reply."""
 
     # Whether the host's shell got as far as the command.
@@ -24,10 +23,7 @@ class Silence:
     said: str
     is_flooded: bool
 
-    def error(self, name: str, seconds: float) -> TransportError:
-        return TransportError(self._why(name, seconds))
-
-    def _why(self, name: str, seconds: float) -> str:
+    def why(self, name: str, seconds: float) -> str:
         last_line = self.said.strip().rpartition("\n")[2].strip()
         if self.is_flooded:
             return f"{name} sent more than {byte_size(OUTPUT_LIMIT)}."
@@ -45,6 +41,10 @@ class Silence:
         return last_line or f"The command exited with {self.status}."
 
 
+def too_slow(name: str, seconds: float) -> TransportError:
+    return TransportError(f"ssh could not connect: {name} did not answer within {seconds:g} s.")
+
+
 def login_command(name: str) -> str:
     login, port = re.fullmatch(r"([^:]*):(\d+)|.*", name).groups()  # type: ignore[union-attr]
     return f"ssh -p {port} {login}" if port else f"ssh {name}"
@@ -52,9 +52,8 @@ def login_command(name: str) -> str:
 
 def could_be_answered(said: str) -> bool:
     """Whether a password, a code, a key's passphrase or a yes to a new host key might have let it in."""
-    return bool(re.search(r"Permission denied \(|Host key verification failed", said)) and not _is_impostor(
-        said
-    )
+    is_refused = re.search(r"Permission denied \(|Host key verification failed", said)
+    return bool(is_refused) and not _is_impostor(said)
 
 
 def _is_impostor(said: str) -> bool:

@@ -7,7 +7,6 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ClusterShell.Engine.Engine import E_READ, E_WRITE
@@ -17,12 +16,13 @@ from ClusterShell.Worker.EngineClient import EngineClient
 from ClusterShell.Worker.Worker import Worker
 
 from doctor.model.errors import TransportError
+from doctor.model.structs import Frozen
 from doctor.remote.runtime.bootstrap import MARKER
 from doctor.transport import payload, remote_shell
 from doctor.transport.base import OUTPUT_LIMIT
 from doctor.transport.fan_out import allow_open_files
 from doctor.transport.ssh import ssh_transport
-from doctor.transport.ssh_failures import Silence
+from doctor.transport.ssh_failures import Silence, too_slow
 
 # Its ssh is the host's shared connection too, so it stays after the reply until its input ends.
 _STAYING = '"$@" && exec cat >/dev/null'
@@ -33,8 +33,7 @@ _REPLY = f"\n{MARKER}".encode()
 OnReply = Callable[[str, Any], None]
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(Frozen):
     entry: str
     # Its `seconds` is each host's deadline, connecting included.
     request: dict[str, Any]
@@ -82,27 +81,19 @@ class _Host(EngineClient, EventHandler):  # type: ignore[misc]
         except TransportError as error:
             self._outcome.append(error)
         else:
-            for name, stream in (
-                ("stdin", process.stdin),
-                ("stdout", process.stdout),
-                ("stderr", process.stderr),
-            ):
-                assert stream
+            for name in ("stdin", "stdout", "stderr"):
+                stream = getattr(process, name)
                 os.set_blocking(stream.fileno(), False)
                 # The engine closes its own copies, and the connection keeps the others.
                 events = E_WRITE if name == "stdin" else E_READ
                 self.streams.set_stream(name, os.dup(stream.fileno()), events, retain=name != "stdin")
-        self._login_timer = self.worker.task.timer(
-            self._question.connect_seconds if self._process else 0, self, autoclose=True
-        )
+        seconds = self._question.connect_seconds if self._process else 0
+        self._login_timer = self.worker.task.timer(seconds, self, autoclose=True)
         return self
 
     def ev_timer(self, _: object) -> None:
         if not (self._outcome or self._has_begun or self._output or self._transport.connection.is_open):
-            seconds = self._question.connect_seconds
-            self._outcome.append(
-                TransportError(f"ssh could not connect: {self.key} did not answer within {seconds:g} s.")
-            )
+            self._outcome.append(too_slow(self.key, self._question.connect_seconds))
         if self._outcome:
             self.abort()
 
@@ -132,9 +123,7 @@ class _Host(EngineClient, EventHandler):  # type: ignore[misc]
         """Only now, so that a shell that never runs the command does not take this for commands."""
         seconds = self._question.request["seconds"]
         left = max(seconds - int(time.monotonic() - self._started), min(seconds, 1))
-        self._write(
-            "stdin", payload.pack(self._question.entry, {**self._question.request, "seconds": left}, False)
-        )
+        self._write("stdin", payload.pack(self._question.entry, {**self._question.request, "seconds": left}))
 
     def _close(self, abort: bool, timeout: bool) -> None:
         self.streams.clear()
@@ -142,14 +131,11 @@ class _Host(EngineClient, EventHandler):  # type: ignore[misc]
         self._login_timer.invalidate()
         is_flooded = len(self._output) > OUTPUT_LIMIT
         if not self._outcome and (timeout or is_flooded or not abort):
-            said = (
-                self._errors.rpartition(f"{self._mark}\n".encode())[2]
-                if self._has_begun
-                else self._output + self._errors
-            )
+            since_mark = self._errors.rpartition(f"{self._mark}\n".encode())[2]
+            said = since_mark if self._has_begun else self._output + self._errors
             status = None if timeout or is_flooded else self._status()
             silence = Silence(self._has_begun, status, said.decode(errors="replace"), is_flooded)
-            self._outcome.append(silence.error(self.key, self._question.request["seconds"]))
+            self._outcome.append(TransportError(silence.why(self.key, self._question.request["seconds"])))
         self._output, self._errors = bytearray(), bytearray()
         has_reply = bool(self._outcome) and not isinstance(self._outcome[0], TransportError)
         if self._process:

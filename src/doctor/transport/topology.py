@@ -22,16 +22,10 @@ def topology() -> Any:
     from ClusterShell.NodeUtils import GroupResolverError, GroupSourceError
     from ClusterShell.Topology import TopologyError, TopologyParser
 
+    of_groups = (NodeSetException, GroupResolverError, GroupSourceError)
     try:
         return TopologyParser(path).tree(socket.gethostname().partition(".")[0])
-    except (
-        TopologyError,
-        ConfigError,
-        NodeSetException,
-        GroupResolverError,
-        GroupSourceError,
-        ValueError,
-    ) as error:
+    except (TopologyError, ConfigError, ValueError, *of_groups) as error:
         notify(f"{path} is not used, and hosts are reached directly: {error}")
         return None
 

@@ -1,6 +1,5 @@
 """A distribution of WSL, reached with Windows' own wsl.exe."""
 
-import sys
 from collections.abc import Sequence
 
 from doctor.model.errors import TransportError
@@ -20,9 +19,8 @@ class WslTransport(Transport):
         """`--exec` starts no login shell, so the command asks one for its variables, as over SSH."""
         mark = remote_shell.new_mark()
         inside = ["/bin/sh", "-c", remote_shell.command_line(command, mark)]
-        return Marked(
-            self.parent.wrap(["wsl.exe", "--distribution", self.name, "--cd", "~", "--exec", *inside]), mark
-        )
+        start = ["wsl.exe", "--distribution", self.name, "--cd", "~", "--exec"]
+        return Marked(self.parent.wrap([*start, *inside]), mark)
 
     def python(self) -> list[str]:
         return remote_shell.some_python(self._pythons)
@@ -30,25 +28,20 @@ class WslTransport(Transport):
 
 def installed() -> list[str]:
     """From the registry. Without WSL, wsl.exe would offer to install it, and wait for a key."""
-    if sys.platform == "win32":
-        from doctor.remote.system.windows_pythons import registry_values
+    from doctor.remote.system.windows_pythons import registry_values
 
-        return registry_values("Software\\Microsoft\\Windows\\CurrentVersion\\Lxss", "DistributionName")
-    else:  # noqa: RET505
-        return []
+    return registry_values("Software\\Microsoft\\Windows\\CurrentVersion\\Lxss", "DistributionName")
 
 
 def running(parent: Transport) -> list[str]:
     """The person's own. One that is stopped is left alone, since any command would start it."""
     names = [name for name in installed() if not name.startswith(_NOT_THE_PERSONS)]
+    if not names:
+        return []
     try:
-        completed = (
-            parent.run(["wsl.exe", "--list", "--running", "--quiet"], seconds=_LISTING_SECONDS)
-            if names
-            else None
-        )
+        completed = parent.run(["wsl.exe", "--list", "--running", "--quiet"], seconds=_LISTING_SECONDS)
     except TransportError:
         return []
     # It writes UTF-16 unless WSL_UTF8 is set, and the names are ASCII.
-    listed = completed.output.replace(b"\0", b"").decode("ascii", "ignore").split() if completed else []
+    listed = completed.output.replace(b"\0", b"").decode("ascii", "ignore").split()
     return [name for name in names if name in listed]

@@ -41,23 +41,18 @@ class Activity(VerticalScroll):
 
     def begin(self, title: str) -> None:
         self._title, self._began, self._done, self._current = title, time.monotonic(), [], None
-        self.step(title)
-        self._is_listed = False
+        self.step(title, is_listed=False)
         self._clock.resume()
 
-    def step(self, text: str) -> None:
+    def step(self, text: str, is_listed: bool = True) -> None:
         self._finish_step()
-        self._current, self._since, self._is_listed = text, time.monotonic(), True
+        self._current, self._since, self._is_listed = text, time.monotonic(), is_listed
         self.lines.clear()
         self._draw()
 
     def output(self, line: str) -> None:
         if line.strip():
             self.lines.append(line.strip())
-
-    def stage_begins(self, name: str) -> None:
-        self.step(f"Smoke stage: {name}")
-        self._is_listed = False
 
     def stage(self, result: StageResult) -> None:
         self._finish_step()
@@ -82,7 +77,10 @@ class Activity(VerticalScroll):
         page, now = Page(), time.monotonic()
         self.border_title = plain(f"{self._title}: {duration(now - self._began)} so far. Esc stops it.")
         for entry in self._done:
-            page.item("-", entry, "dim") if isinstance(entry, str) else add_stage(page, entry)
+            if isinstance(entry, str):
+                page.item("-", entry, "dim")
+            else:
+                add_stage(page, entry)
         spinner = Text(_SPINNER[int(now * 4) % len(_SPINNER)], "bold cyan")
         page.item(spinner, f"{self._current} ({duration(now - self._since)})", "bold")
         # The output takes the room that the stages leave, and at least half of the pane.

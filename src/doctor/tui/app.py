@@ -9,11 +9,11 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from textual import events, on
 from textual.app import ComposeResult, SystemCommand
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 from textual.containers import Container
 from textual.filter import LineFilter
 from textual.screen import Screen
@@ -34,12 +34,12 @@ if TYPE_CHECKING:
 class DoctorApp(Shell):
     TITLE = "doctor"
     CSS_PATH = "app.tcss"
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide")]  # noqa: RUF012
-    BINDINGS: ClassVar[list[BindingType]] = [
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide")]
+    BINDINGS = [
         *(Binding(key.key, key.action) for key in KEYS),
         *(Binding(str(number), f"start('repairs.fix_selected', True, {number})") for number in range(1, 10)),
-        Binding("escape", "back", show=False),
-        Binding("ctrl+c", "quit", show=False, priority=True),
+        ("escape", "back"),
+        Binding("ctrl+c", "quit", priority=True),
     ]
 
     def __init__(
@@ -70,17 +70,17 @@ class DoctorApp(Shell):
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         if self._started and screen is self.screen_stack[0]:
             for key in KEYS:
-                yield SystemCommand(
-                    key.name, f"{key.meaning} ({key.key})", partial(self.run_action, key.action)
-                )
+                start = partial(self.run_action, key.action)
+                yield SystemCommand(key.name, f"{key.meaning} ({key.key})", start)
         yield SystemCommand("Theme", "Change the colours", self.action_change_theme)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         return self._started or action == "quit"
 
     def on_resize(self) -> None:
-        for bar in self.screen_stack[0].query(KeyBar) if self.screen_stack else ():
-            bar.call_later(bar.draw)
+        for screen in self.screen_stack[:1]:
+            for bar in screen.query(KeyBar):
+                bar.call_later(bar.draw)
 
     def action_start(self, flow: str, is_exclusive: bool, *arguments: object) -> None:
         module, _, name = flow.partition(".")
@@ -149,10 +149,8 @@ class DoctorApp(Shell):
 
         self._quitting = True
         if self.job and self.job.changes:
-            question = Confirm(
-                "A change is in progress", "Stop it, undo its unfinished part, and quit?", "Quit"
-            )
-            if not await self.push_screen_wait(question):
+            question = "Stop it, undo its unfinished part, and quit?"
+            if not await self.push_screen_wait(Confirm("A change is in progress", question, "Quit")):
                 self._quitting = False
                 return
         stopped = self.job

@@ -17,10 +17,18 @@ class Stoppable(Progress):
         # Whether the work changes a place.
         self.changes = changes
         self.ended = asyncio.Event()
+        self.has_skipped_busy_host = False
         self._stop = threading.Event()
 
     def stop(self) -> None:
         self._stop.set()
+
+    def refused_without(self, flag: str) -> str:
+        """The app has keys where the command line has flags."""
+        if flag == "--yes":
+            return "Nothing was installed."
+        self.has_skipped_busy_host = True
+        return "To fix it anyway, press b in the preview."
 
     def checkpoint(self) -> None:
         if self._stop.is_set():

@@ -1,7 +1,5 @@
 """The flows that reach other hosts: scanning them, logging in, and the fleet."""
 
-from dataclasses import replace
-
 from textual.app import SuspendNotSupported
 
 from doctor.api.scanning import log_in, waiting_hosts, wants_login
@@ -21,9 +19,7 @@ async def add(app: Shell) -> None:
         raise DoctorError("A host cannot be added to a snapshot. Start doctor without --from.")
     hint = "Type user@box, an alias from your SSH config, a range such as gpu[01-16], or @group."
     if typed := await app.push_screen_wait(Prompt("Add hosts", hint)):
-        selection = replace(
-            Selection(), hosts=[typed], groups=first.groups, seconds=first.seconds, fanout=first.fanout
-        )
+        selection = Selection(hosts=[typed], groups=first.groups, seconds=first.seconds, fanout=first.fanout)
         await scan(app, selection, is_new=True)
 
 

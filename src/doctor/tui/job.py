@@ -1,8 +1,9 @@
 """Runs long work on a thread, shows it in the activity pane, and lets the person stop it."""
 
 import asyncio
-import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
 from typing import TypeVar
 
 from doctor.diagnose.diagnosis import Report
@@ -40,7 +41,7 @@ class Job(Stoppable):
     log = output
 
     def stage_begins(self, name: str) -> None:
-        self._app.call_later(self._activity.stage_begins, name)
+        self._app.call_later(self._activity.step, f"Smoke stage: {name}", is_listed=False)
 
     def stage(self, result: StageResult) -> None:
         self._app.call_later(self._activity.stage, result)
@@ -53,16 +54,12 @@ class Job(Stoppable):
         seen = (each for each in self._agreed if (each.fix, each.detail) == (plan.fix, plan.detail))
         if any(set(plan.changes) <= set(each.changes) for each in seen):
             return None
-        answered, answers = threading.Event(), []
-
-        def hear(answer: object) -> None:
-            answers.append(answer)
-            answered.set()
-
-        self._app.call_later(lambda: self._app.push_screen(Preview.of_next_step(plan), hear))
-        while not answered.wait(0.2):
+        answer: Future[object] = Future()
+        preview = partial(Preview, "One more change needs your consent", plans=[plan])
+        self._app.call_later(lambda: self._app.push_screen(preview(), answer.set_result))
+        while not wait([answer], 0.2).done:
             self.checkpoint()
-        return None if answers[0] else "You declined it."
+        return None if answer.result() else "You declined it."
 
     async def _show(self, report: Report) -> None:
         session = self._app.session

@@ -23,9 +23,7 @@ class Key(NamedTuple):
 
 KEYS = [
     Key("f", "Fix", "Preview and fix the selected error", "repairs.fix_selected", True),
-    Key(
-        "i", "Install", "Install a project or packages, or build one from source", "installing.install", True
-    ),
+    Key("i", "Install", "Install a project or packages, or build one", "installing.install", True),
     Key("x", "Run", "Run your command, and find out why it fails", "running.run_command", True),
     Key("o", "Log", "Find the cause in a log. You can also paste a log", "view_actions.open_log"),
     Key("u", "Undo", "Undo the last fix or install", "repairs.undo_last", True),

@@ -6,7 +6,7 @@ from doctor.diagnose.diagnosis import Diagnosis
 from doctor.model.errors import DoctorError
 from doctor.model.findings import Finding
 from doctor.model.results import Applied, StageResult
-from doctor.model.text import counted
+from doctor.model.text import counted, printable
 from doctor.report.as_text import OUTCOME_STATUS, PROOFS, STAGE_STATUS, download_size
 from doctor.report.node import Node
 from doctor.report.tree import suspected
@@ -17,11 +17,6 @@ _SAFETY = {
     "disruptive": ("yellow", "It can be undone."),
     "manual": ("magenta", ""),
 }
-# The app has keys where the command line has flags.
-_FLAGS = {
-    "To fix it anyway, add --include-busy.": "To fix it anyway, press b in the preview.",
-    "To install anyway, add --yes.": "Nothing was installed.",
-}
 _MOST_LISTED = 12
 
 
@@ -31,8 +26,7 @@ def detail_page(node: Node) -> Page:
         page.gap()
         _finding(page, finding, numbered=index == 0)
     if not node.findings:
-        reason = plain(node.reason, "bold")
-        page.item(mark(node.mark_status, node.is_consequence), reason)
+        page.item(mark(node.mark_status, node.is_consequence), node.reason, "bold")
         inside = list(node.walk())[1:]
         _listed(page, "Problems under it", [inner for inner in inside if inner.own_status != "ok"])
         _listed(page, "It needs" if node.subject else "It holds", node.children)
@@ -58,9 +52,7 @@ def add_plans(page: Page, entries: list[Applied], target: Diagnosis | None = Non
         count = f" ({counted(len(entry.packages), 'package')})" if entry.packages else ""
         page.item("Change  ", Text.assemble(plain(entry.summary, "bold"), count))
     if target and (target.environment or target.parent or not plans):
-        page.item(
-            "In      ", target.name if target.kind == "project" else target.id.removeprefix("localhost:")
-        )
+        page.item("In      ", target.name if target.kind == "project" else place_name(target))
     if plans:
         page.item("Download", download_size(plans))
         safety = "disruptive" if any(entry.safety == "disruptive" for entry in plans) else "safe"
@@ -75,7 +67,7 @@ def add_plans(page: Page, entries: list[Applied], target: Diagnosis | None = Non
         page.gap()
         verb = "To do by hand" if entry.safety == "manual" else "Cannot be applied"
         page.item(mark(OUTCOME_STATUS[entry.outcome]), f"{verb}: {entry.summary}")
-        page.line(_with_keys(entry.detail), "dim", 2)
+        page.line(entry.detail, "dim", 2)
         _notes(page, entry)
 
 
@@ -87,12 +79,11 @@ def add_result(page: Page, target: Diagnosis) -> None:
         if entry.proof and not is_installed:
             page.line(f"Proved by {PROOFS[entry.proof]}.", indent=2)
         if entry.detail:
-            page.line(_with_keys(entry.detail), indent=2)
+            page.line(entry.detail, indent=2)
         _notes(page, entry)
     if target.start and target.start.commands:
         page.heading("To start it, press x, or run:")
-        for command in target.start.commands:
-            page.line(command, "cyan", 2)
+        page.lines(target.start.commands, "cyan", 2)
     if target.start and target.start.doubts:
         page.heading("Some parts of the project also use these names, which are not installed")
         page.line(", ".join(target.start.doubts), indent=2)
@@ -104,17 +95,20 @@ def add_result(page: Page, target: Diagnosis) -> None:
 
 
 def add_error(page: Page, error: Exception) -> None:
-    page.item(
-        mark("error"), _with_keys(str(error)) if isinstance(error, DoctorError) else f"Unexpected {error!r}"
-    )
-    for note in error.notes if isinstance(error, DoctorError) else ():
-        page.line(note, indent=2)
+    if isinstance(error, DoctorError):
+        page.item(mark("error"), str(error))
+        page.lines(error.notes, indent=2)
+    else:
+        page.item(mark("error"), f"Unexpected {error!r}")
 
 
-def _with_keys(text: str) -> str:
-    for flag, key in _FLAGS.items():
-        text = text.replace(flag, key)
-    return text
+def place_name(target: Diagnosis) -> str:
+    return target.id.removeprefix("localhost:")
+
+
+def has_changed(targets: list[Diagnosis]) -> bool:
+    """Whether there is now a run to undo."""
+    return any(entry.run for target in targets for entry in target.applied or ())
 
 
 def _smoke(page: Page, target: Diagnosis) -> None:
@@ -128,9 +122,9 @@ def add_stage(page: Page, stage: StageResult) -> None:
     page.item(mark(STAGE_STATUS[stage.status]), f"{stage.stage} {stage.status}: {stage.detail}")
     for finding in stage.findings:
         page.line(f"{finding.cause}: {finding.summary}", indent=2)
-    said = [line for line in stage.output.splitlines() if line.strip(" ^~")]
-    for line in () if stage.findings else said[-4:]:
-        page.line(plain(line, "dim")[:300], indent=2)
+    if not stage.findings:
+        said = [printable(line)[:300] for line in stage.output.splitlines() if line.strip(" ^~")]
+        page.lines(said[-4:], "dim", 2)
 
 
 def _change(page: Page, line: str, folder: str) -> None:
@@ -142,8 +136,7 @@ def _change(page: Page, line: str, folder: str) -> None:
 
 
 def _notes(page: Page, entry: Applied) -> None:
-    for line in (line for note in entry.notes for line in note.splitlines()):
-        page.line(line, indent=2)
+    page.lines("\n".join(entry.notes).splitlines(), indent=2)
 
 
 def _finding(page: Page, finding: Finding, numbered: bool) -> None:
@@ -158,8 +151,7 @@ def _finding(page: Page, finding: Finding, numbered: bool) -> None:
         page.item(Text(str(number), "bold") if numbered else "-", text)
         if offer.instructions and offer.safety != "manual" and finding.line_number:
             page.line("By hand:", "dim", 2)
-        for instruction in offer.instructions:
-            page.line(instruction, "cyan", 4)
+        page.lines(offer.instructions, "cyan", 4)
     if not finding.fixes and finding.caused_by:
         page.line(f"Fix {finding.caused_by} first. Press f to preview that.")
     elif not finding.fixes:

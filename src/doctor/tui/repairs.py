@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from doctor.api import history
 from doctor.api.choosing import places_of
@@ -17,9 +18,9 @@ from doctor.report.fleet_summary import Group
 from doctor.tui import selection
 from doctor.tui.background import in_background
 from doctor.tui.job import Job, run_job
-from doctor.tui.pages import add_result, add_stage
+from doctor.tui.pages import add_result, add_stage, has_changed, place_name
 from doctor.tui.screens.dialogs import Confirm, Reading
-from doctor.tui.screens.history import History, describe_run
+from doctor.tui.screens.history import History, run_page
 from doctor.tui.screens.preview import Preview
 from doctor.tui.shell import Shell
 from doctor.tui.words import Page, mark
@@ -53,27 +54,21 @@ async def fix_all(app: Shell) -> None:
 
 
 async def fix(app: Shell, targets: list[Diagnosis], only: Sequence[str]) -> None:
-    report = app.session.report
-    fix_options = FixOptions(only=only, smoke_command=app.smoke_command)
+    report, options = app.session.report, FixOptions(only=only, smoke_command=app.smoke_command)
     _refuse_what_cannot_run(app, targets)
 
     def repair_each(options: FixOptions, progress: Progress) -> list[Diagnosis]:
         result = fix_targets(report, targets, app.session.selection, options, progress)
         return [target for target in result.targets if target.applied is not None]
 
-    preview = Preview.of_plans(
-        lambda progress, busy: repair_each(
-            replace(fix_options, yes=True, dry_run=True, include_busy=busy), progress
-        )
-    )
-    agreed = await app.push_screen_wait(preview)
-    if not agreed:
+    def plan(progress: Progress, include_busy: bool) -> list[Diagnosis]:
+        return repair_each(options._replace(yes=True, dry_run=True, include_busy=include_busy), progress)
+
+    preview = Preview("What will change", plan)
+    if not (agreed := await app.push_screen_wait(preview)):
         return
-    fix_options = replace(fix_options, include_busy=preview.includes_busy)
-    repaired = await run_job(
-        app, "Fixing", lambda job: repair_each(fix_options, job), changes=True, agreed=agreed
-    )
-    if repaired is not None:
+    work = partial(repair_each, options._replace(include_busy=preview.includes_busy))
+    if (repaired := await run_job(app, "Fixing", work, changes=True, agreed=agreed)) is not None:
         smoke = {target.id: target.smoke for target in repaired if target.smoke}
         fixed = {entry.cause for target in repaired for entry in target.applied or () if entry.proof}
         # A log whose cause has been fixed would keep the verdict red.
@@ -135,22 +130,18 @@ async def _delete_backups(app: Shell, target: Diagnosis, run: PastRun) -> None:
 
 async def _runs(app: Shell, targets: list[Diagnosis]) -> list[tuple[Diagnosis, PastRun]]:
     """Newest first."""
-    found = await in_background(
-        lambda: history.history(filter(history.has_runs, targets), app.session.selection)
-    )
+    with_runs = filter(history.has_runs, targets)
+    found = await in_background(lambda: history.history(with_runs, app.session.selection))
     runs = [(target, run) for target, runs in found for run in runs]
     return sorted(runs, key=lambda entry: entry[1].started)[::-1]
 
 
 async def _undo(app: Shell, target: Diagnosis, run: PastRun) -> None:
-    page, question = Page(), Page()
-    describe_run(page, target, run)
-    describe_run(question, target, run)
-    if busy := selection.busy_warning(app.session.report, target):
+    question = run_page(target, run)
+    if busy := await selection.busy_warning(app, app.session.report, target):
         question.item(mark("warning"), busy, "bold")
-    if not await app.push_screen_wait(
-        Confirm(f"Undo run {run.run}?", question, "Undo anyway" if busy else "Undo")
-    ):
+    verb = "Undo anyway" if busy else "Undo"
+    if not await app.push_screen_wait(Confirm(f"Undo run {run.run}?", question, verb)):
         return
 
     def work(job: Job) -> list[PastRun | None]:
@@ -161,7 +152,9 @@ async def _undo(app: Shell, target: Diagnosis, run: PastRun) -> None:
         return [undone.run]
 
     if undone := await run_job(app, "Undoing", work, changes=True):
-        app.activity.end(f"Undid run {run.run}" if undone[0] else "It was already undone", page)
+        app.activity.end(
+            f"Undid run {run.run}" if undone[0] else "It was already undone", run_page(target, run)
+        )
     await app.session.learn(smoke={}, interim=None)
     app.beside(app.session.scan_again)
 
@@ -175,8 +168,9 @@ def _fix_result(repaired: list[Diagnosis]) -> tuple[str, Page]:
     page = Page()
     for target in repaired:
         if len(repaired) > 1:
-            page.heading(target.id.removeprefix("localhost:"))
+            page.heading(place_name(target))
         add_result(page, target)
-    changed = any(entry.run for target in repaired for entry in target.applied or ())
     title = "Partly fixed" if any(target.status == "error" for target in repaired) else "Fixed"
-    return f"{title}. Press u to undo it." if changed else "Not fixed. Nothing has changed.", page
+    return f"{title}. Press u to undo it." if has_changed(
+        repaired
+    ) else "Not fixed. Nothing has changed.", page

@@ -8,15 +8,13 @@ from doctor.api.commands import needs_a_diagnosis
 from doctor.api.remembering import remember_run
 from doctor.api.running import after_failure, runner_in
 from doctor.diagnose.command import CommandReport
-from doctor.model.errors import DoctorError
 from doctor.model.options import FixOptions
 from doctor.model.runs import ProcessExit
-from doctor.model.text import typed_words
 from doctor.remote.runtime.secrets import learn_value, secrets_among
 from doctor.report.command import command_verdict
 from doctor.tui import selection
 from doctor.tui.job import Job, run_job
-from doctor.tui.pages import add_result
+from doctor.tui.pages import add_result, has_changed, place_name
 from doctor.tui.screens.dialogs import Confirm, Prompt
 from doctor.tui.shell import Shell
 from doctor.tui.words import Page, mark
@@ -27,14 +25,10 @@ _LAST_LINES = 30
 async def run_command(app: Shell) -> None:
     selection.refuse_snapshot(app.session.selection)
     target = selection.environment_if_any(app)
-    where = f"It runs in {target.id.removeprefix('localhost:')}" if target else "It runs on this machine"
+    where = f"It runs in {place_name(target)}" if target else "It runs on this machine"
     hint = f"{where}. You cannot type input for it. Esc stops it."
     typed = await app.push_screen_wait(Prompt("Run a command", hint, value=app.command))
-    try:
-        words = typed_words(typed or "")
-    except ValueError as error:
-        raise DoctorError(f"That is not a whole command: {error}.") from error
-    if not words:
+    if not (words := selection.words_of(typed or "")):
         return
     for secret in secrets_among(words):
         learn_value(secret)
@@ -56,12 +50,11 @@ async def run_command(app: Shell) -> None:
         if ending is None:
             job.step(f"Running {typed}")
             ending = runner()
-        is_troubled = needs_a_diagnosis(ending)
-        if ending.worked and not is_troubled:
+        if needs_a_diagnosis(ending):
+            return after_failure(words, ending, runner, place, assumed, options, job)
+        if ending.worked:
             remember_run(words, ending, (lambda: place) if place.names_a_place or place.hosts else None)
-        if not is_troubled:
-            return CommandReport(words, ending)
-        return after_failure(words, ending, runner, place, assumed, options, job)
+        return CommandReport(words, ending)
 
     first = await run_job(app, "Running", lambda job: work(job, None, None), changes=False)
     if first is None:
@@ -72,13 +65,11 @@ async def run_command(app: Shell) -> None:
         return
     page = Page()
     page.item(mark("error"), first.cause)
-    for offer in offers:
-        page.line(offer.summary, indent=2)
-    if busy := selection.busy_warning(first.report, target):
+    page.lines((offer.summary for offer in offers), indent=2)
+    if busy := await selection.busy_warning(app, first.report, target):
         page.item(mark("warning"), busy, "bold")
-    if await app.push_screen_wait(
-        Confirm("Fix it, and run the command again?", page, "Fix anyway" if busy else "Fix")
-    ):
+    verb = "Fix anyway" if busy else "Fix"
+    if await app.push_screen_wait(Confirm("Fix it, and run the command again?", page, verb)):
         options = FixOptions(smoke_command=app.smoke_command, include_busy=bool(busy))
         last_lines.clear()
         if last := await run_job(app, "Fixing", lambda job: work(job, first.ending, options), changes=True):
@@ -93,11 +84,11 @@ async def _show(app: Shell, result: CommandReport, last_lines: Iterable[str]) ->
     page.item(mark(status), sentence)
     for target in result.report.targets:
         add_result(page, target)
-    if lines := [line for line in last_lines if line.strip()]:
+    if lines := [line[:2000] for line in last_lines if line.strip()]:
         page.heading("The end of its output")
-    for line in lines:
-        page.line(line[:2000], "dim", 2)
+        page.lines(lines, "dim", 2)
     await app.session.learn(interim=result.report if result.report.targets else None)
-    is_changed = any(entry.run for target in result.report.targets for entry in target.applied or ())
     title = "It worked" if result.ending.worked else "Stopped" if result.ending.stopped_by else "It failed"
-    app.activity.end(f"{title}. Press u to undo the fix." if is_changed else title, page)
+    app.activity.end(
+        f"{title}. Press u to undo the fix." if has_changed(result.report.targets) else title, page
+    )

@@ -1,24 +1,23 @@
 """What a key means, given the selected line. Each function raises DoctorError with why there is nothing."""
 
-from dataclasses import replace
-
-from doctor.api.busy import why_busy
+from doctor.api.busy import BusyHosts
 from doctor.api.flags import kind_of_hosts
 from doctor.diagnose.diagnosis import Diagnosis, Report
 from doctor.model.errors import DoctorError
 from doctor.model.findings import Finding
 from doctor.model.options import Selection
+from doctor.model.text import typed_words
 from doctor.report.node import Node
+from doctor.tui.background import in_background
 from doctor.tui.shell import Shell
 
 
 def finding_at(node: Node | None) -> Finding | None:
     """The line's own finding; else, under a package, the first error or the first warning."""
-    below = [f for inner in (node.walk() if node and node.subject else ()) for f in inner.findings]
-    found = (node and node.findings) or sorted(
-        below, key=lambda f: (f.severity != "error", bool(f.caused_by))
-    )
-    return found[0] if found else None
+    if node and node.findings:
+        return node.findings[0]
+    below = [f for inner in node.walk() for f in inner.findings] if node and node.subject else []
+    return min(below, key=lambda f: (f.severity != "error", bool(f.caused_by)), default=None)
 
 
 def finding_to_fix(report: Report, node: Node | None) -> tuple[Diagnosis, Finding]:
@@ -78,15 +77,15 @@ def environment_if_any(app: Shell) -> Diagnosis | None:
 
 def only(target: Diagnosis | None, scanned: Selection) -> Selection:
     """What names this environment alone; with None, this machine."""
-    nothing = replace(scanned, pythons=(), programs=(), inner={}, hosts=())
+    nothing = scanned._replace(pythons=(), programs=(), inner={}, hosts=())
     if not (target and target.context and target.environment):
         return nothing
     host, path = target.context.host.address.path, target.context.machine.address.path
     inner = {kind: [name] for kind, name in path[len(host) :]}
     flags = {kind: [name] for kind, name in host}
     kind = kind_of_hosts(flags)
-    hosts = replace(nothing, hosts=flags.get(kind, ()), host_kind=kind, host_flags=flags)
-    return replace(hosts, pythons=[target.environment.python], inner=inner)
+    hosts = nothing._replace(hosts=flags.get(kind, ()), host_kind=kind, host_flags=flags)
+    return hosts._replace(pythons=[target.environment.python], inner=inner)
 
 
 def refuse_snapshot(scanned: Selection) -> None:
@@ -94,11 +93,20 @@ def refuse_snapshot(scanned: Selection) -> None:
         raise DoctorError("A snapshot is only a record. Start doctor on the machine that it was taken on.")
 
 
-def busy_warning(report: Report, target: Diagnosis | None) -> str:
-    """Empty for this machine, since the person knows what runs on it."""
-    is_remote = target and target.context and target.context.host.address.ssh
-    why = why_busy(report.with_ancestors([target])) if target and is_remote else None
-    return f"{target.host_id} is busy. {why}" if target and why else ""
+async def busy_warning(app: Shell, report: Report, target: Diagnosis | None) -> str:
+    """Empty where the command line would change the target without `--include-busy`."""
+    if target is None:
+        return ""
+    hosts = BusyHosts(app.session.report, app.session.selection)
+    why = await in_background(lambda: hosts.why(report, [target]))
+    return f"{target.host_id} is busy. {why}" if why else ""
+
+
+def words_of(typed: str) -> list[str]:
+    try:
+        return typed_words(typed)
+    except ValueError as error:
+        raise DoctorError(f"That line cannot be read: {error}.") from error
 
 
 def on_all_nodes(report: Report, target: Diagnosis) -> list[Diagnosis]:

@@ -1,11 +1,9 @@
 """The compatibility tree. Textual's own tree cannot wrap a row."""
 
 from collections.abc import Container
-from typing import ClassVar
 
 from rich.text import Text
 from textual import events
-from textual.binding import Binding, BindingType
 from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
@@ -19,17 +17,17 @@ Key = tuple[str, str, str]
 
 
 class CompatibilityTree(ScrollView, can_focus=True):
-    COMPONENT_CLASSES: ClassVar[set[str]] = {"tree--cursor"}
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down,j", "move(1)", show=False),
-        Binding("up,k", "move(-1)", show=False),
-        Binding("pagedown", "move(10)", show=False),
-        Binding("pageup", "move(-10)", show=False),
-        Binding("end", "move(1000000)", show=False),
-        Binding("home", "move(-1000000)", show=False),
-        Binding("right", "unfold", show=False),
-        Binding("left", "fold", show=False),
-        Binding("enter,space", "switch", show=False),
+    COMPONENT_CLASSES = {"tree--cursor"}
+    BINDINGS = [
+        ("down,j", "move(1)"),
+        ("up,k", "move(-1)"),
+        ("pagedown", "move(10)"),
+        ("pageup", "move(-10)"),
+        ("end", "move(1000000)"),
+        ("home", "move(-1000000)"),
+        ("right", "unfold"),
+        ("left", "fold"),
+        ("enter,space", "switch"),
     ]
 
     class Moved(Message):
@@ -78,9 +76,10 @@ class CompatibilityTree(ScrollView, can_focus=True):
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
         if offset and (index := offset.y + self.scroll_offset.y) < len(self.rows):
-            self.action_switch() if self.rows[index].node is self.selected else self._select(
-                self.rows[index].node
-            )
+            if self.rows[index].node is self.selected:
+                self.action_switch()
+            else:
+                self._select(self.rows[index].node)
 
     def action_move(self, lines: int) -> None:
         nodes = [row.node for row in self.rows if row.label]
@@ -94,8 +93,10 @@ class CompatibilityTree(ScrollView, can_focus=True):
             self._lay_out()
 
     def action_unfold(self) -> None:
-        is_folded = self.selected and self.selected.children and self.selected not in self._open
-        self.action_switch() if is_folded else self.action_move(1)
+        if self.selected and self.selected.children and self.selected not in self._open:
+            self.action_switch()
+        else:
+            self.action_move(1)
 
     def action_fold(self) -> None:
         if self.selected and self.selected.children and self.selected in self._open:
@@ -147,9 +148,8 @@ class CompatibilityTree(ScrollView, can_focus=True):
             return shown(node.children) if node in self._open else []
 
         def label_of(node: Node, room: int) -> str:
-            return short_path(node.label, room - 2) + (
-                " ▸" if node.children and node not in self._open else ""
-            )
+            is_folded = node.children and node not in self._open
+            return short_path(node.label, room - 2) + (" ▸" if is_folded else "")
 
         self._laid_out_for = self.size.width
         # The last column is the scroll bar's.
@@ -171,7 +171,5 @@ def _gravest(nodes: list[Node]) -> Node | None:
     for node in (node for node in nodes if node.findings):
         if node.target.errors and any(finding is node.target.errors[0] for finding in node.findings):
             return node
-    troubled = (
-        node for status in ("error", "unknown", "warning") for node in nodes if node.own_status == status
-    )
+    troubled = (n for status in ("error", "unknown", "warning") for n in nodes if n.own_status == status)
     return next(troubled, nodes[0] if nodes else None)

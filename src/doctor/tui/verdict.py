@@ -22,9 +22,8 @@ class ProjectHint(Static):
     def show(self, selection: "Selection") -> None:
         file = project_file_here()
         self.display = bool(file) and not (selection.names_a_place or selection.hosts or selection.snapshots)
-        self.update(
-            Text.assemble(f"This folder is a project ({file}). ", ("Press i to make it run.", "bold"))
-        )
+        offer = ("Press i to make it run.", "bold")
+        self.update(Text.assemble(f"This folder is a project ({file}). ", offer))
 
 
 class Verdict(Static):

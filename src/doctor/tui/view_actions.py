@@ -1,7 +1,6 @@
 """The flows that change no place: other views, other assumptions, projects and logs."""
 
 import os
-import shlex
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -16,7 +15,6 @@ from doctor.model.errors import DoctorError
 from doctor.model.snapshot import files
 from doctor.model.snapshot.machine import Snapshot
 from doctor.model.text import printable
-from doctor.report.cells import citation
 from doctor.tui import selection
 from doctor.tui.background import in_background
 from doctor.tui.keys import KEYS
@@ -37,13 +35,10 @@ async def what_if(app: Shell, part: Literal["gpu", "driver"]) -> None:
         app.panes.go_to()
         # A project gets other wheels beside another CPU.
         first = app.session.selection
-        cpus = {
-            target.environment.machine
-            for target in app.session.report.targets
-            if target.environment and target.environment.project
-        }
+        places = (target.environment for target in app.session.report.targets if target.environment)
+        cpus = {environment.machine for environment in places if environment.project}
         if cpus and set(map(cpu_beside, assumed.gpus)) - cpus and not first.snapshots:
-            app.session.selections[0] = replace(first, gpus=assumed.gpus)
+            app.session.selections[0] = first._replace(gpus=assumed.gpus)
             await app.session.scan_again()
 
 
@@ -57,8 +52,8 @@ async def open_project(app: Shell) -> None:
     hint = "Type its folder, or one of its files. Nothing is installed. An empty line closes the project."
     if (typed := await app.push_screen_wait(Prompt("Check a project", hint, takes_paths=True))) is None:
         return
-    project = replace(before, pythons=(), programs=(), inner={"project": [_path(typed)]})
-    session.selections[0] = replace(project, gpus=session.known.assumed.gpus) if typed else session.as_started
+    project = before._replace(pythons=(), programs=(), inner={"project": [_path(typed)]})
+    session.selections[0] = project._replace(gpus=session.known.assumed.gpus) if typed else session.as_started
     try:
         await session.scan_again()
     except DoctorError:
@@ -89,10 +84,7 @@ async def model(app: Shell) -> None:
     typed = await app.push_screen_wait(Prompt("Will this model run here?", hint, takes_paths=True))
     if typed is None:
         return
-    try:
-        words = [] if os.path.exists(_path(typed)) else shlex.split(typed.replace("\\\n", " "))
-    except ValueError as error:
-        raise DoctorError(f"That is not a whole command: {error}.") from error
+    words = [] if os.path.exists(_path(typed)) else selection.words_of(typed.replace("\\\n", " "))
     read = partial(workload_of, None, words) if len(words) > 1 else partial(workload_of, _path(typed))
     workload = await in_background(read) if typed else None
     await app.session.learn(assumed=replace(app.session.known.assumed, workload=workload), interim=None)
@@ -107,12 +99,9 @@ async def diff(app: Shell) -> None:
     )
     typed = await app.push_screen_wait(Prompt(f"Compare {target.name}", hint, takes_paths=True))
     if typed is not None:
-        work = (
-            partial(compare_with, typed, target, app.session.selection)
-            if typed
-            else partial(since_it_worked, target)
-        )
-        await app.push_screen(Reading.of_comparison(await in_background(work)))
+        with_typed = partial(compare_with, typed, target, app.session.selection)
+        comparison = await in_background(with_typed if typed else partial(since_it_worked, target))
+        await app.push_screen(Reading.of_comparison(comparison))
 
 
 async def export(app: Shell) -> None:
@@ -142,11 +131,8 @@ async def cause(app: Shell) -> None:
 async def open_log(app: Shell) -> None:
     prompt = Prompt("Open a log", "Type its path, or paste the log itself.", takes_paths=True)
     if answer := await app.push_screen_wait(prompt):
-        await (
-            read_pasted(app, answer)
-            if "\n" in answer or "\r" in answer
-            else _read(app, Source(_path(answer)))
-        )
+        is_pasted = "\n" in answer or "\r" in answer
+        await (read_pasted(app, answer) if is_pasted else _read(app, Source(_path(answer))))
 
 
 async def read_pasted(app: Shell, text: str) -> None:
@@ -167,18 +153,15 @@ async def _read(app: Shell, source: Source) -> None:
     session = app.session
     logs = await in_background(lambda: explain([source], session.known.assumed, session.report).logs)
     for log in logs:
-        log.diagnosis.ruled_out = [
-            replace(item, text=f"{citation(log, item.line_number).capitalize()}: {item.text}")
-            if item.line_number
-            else item
-            for item in log.diagnosis.ruled_out
-        ]
+        for index, item in enumerate(log.diagnosis.ruled_out):
+            if item.line_number:
+                where = log.citation(item.line_number).capitalize()
+                log.diagnosis.ruled_out[index] = replace(item, text=f"{where}: {item.text}")
     if not (found := {log.diagnosis.id: log.diagnosis for log in logs if log.diagnosis.findings}):
-        last = logs[0].last_error
-        tail = (
-            f" The last error ({citation(logs[0], last.line_number)}) is: {last.line[:200]}" if last else ""
-        )
-        raise DoctorError(f"No cause was found in {logs[0].diagnosis.name}.{tail}")
+        message = f"No cause was found in {logs[0].diagnosis.name}."
+        if last := logs[0].last_error:
+            message += f" The last error ({logs[0].citation(last.line_number)}) is: {last.line[:200]}"
+        raise DoctorError(message)
     await session.learn(logs=found | session.known.logs | found)
     app.panes.go_to(next(iter(found)))
     app.show_pane("activity" if app.job else "detail")

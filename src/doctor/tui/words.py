@@ -1,6 +1,7 @@
 """Scanned text for the screen. It is always a `Text`, so that brackets and escape sequences stay text."""
 
 import os
+from collections.abc import Iterable
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -30,9 +31,8 @@ def row_text(row: Row, style: str = "") -> Text:
     style = style or (f"bold {COLOURS[node.own_status]}" if is_broken and node.subject else "")
     start = mark(node.mark_status, node.is_consequence) + " " if row.label else ""
     label = (row.label, style or ("" if node.subject else "bold"))
-    return Text.assemble(
-        (row.guide, "dim"), start, label, (row.reason, style or ("" if is_broken else "dim"))
-    )
+    reason = (row.reason, style or ("" if is_broken else "dim"))
+    return Text.assemble((row.guide, "dim"), start, label, reason)
 
 
 def short_path(path: str, room: int) -> str:
@@ -61,6 +61,10 @@ class Page:
 
     def line(self, text: str | Text, style: str = "", indent: int = 0) -> None:
         self._parts.append(Padding(plain(text, style) if isinstance(text, str) else text, (0, 0, 0, indent)))
+
+    def lines(self, texts: Iterable[str], style: str = "", indent: int = 0) -> None:
+        for text in texts:
+            self.line(text, style, indent)
 
     def output(self, line: str) -> None:
         """A program's line, which takes one row."""

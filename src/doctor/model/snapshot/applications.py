@@ -1,10 +1,11 @@
 """How the installed applications and attention libraries choose their kernels."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from doctor.model.structs import Struct
 
 
-@dataclass
-class Vllm:
+class Vllm(Struct):
     # Those of the variables that choose a kernel which this release reads.
     variables: list[str] = field(default_factory=list)
     # The capability from which vision encoders no longer use xformers; None when they always may.
@@ -19,24 +20,21 @@ class Vllm:
     format_floors: dict[str, int] = field(default_factory=dict)
 
 
-@dataclass
-class Sglang:
+class Sglang(Struct):
     # Whether it compiles its rotary embedding with nvcc on first use, on every GPU.
     compiles_rope: bool = False
     # Whether it takes the nvcc of NVIDIA's wheels, which it requires, where the system has none.
     finds_toolkit_wheels: bool = False
 
 
-@dataclass
-class FlashInfer:
+class FlashInfer(Struct):
     # The CUDA release that it demands by name: {"120": "12.9"}.
     toolkit_floors: dict[str, str] = field(default_factory=dict)
     # Whether its kernels were compiled ahead of time.
     prebuilt: bool = False
 
 
-@dataclass
-class Applications:
+class Applications(Struct):
     vllm: Vllm | None = None
     sglang: Sglang | None = None
     flashinfer: FlashInfer | None = None

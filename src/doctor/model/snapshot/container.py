@@ -1,9 +1,10 @@
 """What a container engine says about a container, an image or a Compose service."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from doctor.model.findings import Safety, Severity
+from doctor.model.structs import Struct
 
 State = Literal["running", "paused", "restarting", "exited", "created", "not started", "image"]
 # How the GPU is given: `--gpus` or a Compose reservation, a CDI name, the nvidia runtime, or plain device nodes.
@@ -16,8 +17,7 @@ DEFAULT_SHM_BYTES = 64 * 2**20
 _STOPPED_ON_PURPOSE = (0, 130, 137, 143)
 
 
-@dataclass
-class Engine:
+class Engine(Struct):
     program: str = "docker"
     version: str = ""
     # As `uname -m` names it.
@@ -39,13 +39,11 @@ class Engine:
         """False only when it is known that it cannot."""
         if self.desktop or self.has_hook is None:
             return True
-        return bool(
-            self.has_cdi or (self.program == "docker" and (self.has_hook or "nvidia" in self.runtimes))
-        )
+        has_toolkit = self.has_hook or "nvidia" in self.runtimes
+        return bool(self.has_cdi or (self.program == "docker" and has_toolkit))
 
 
-@dataclass
-class Service:
+class Service(Struct):
     project: str
     name: str
     files: list[str]
@@ -64,14 +62,12 @@ class Service:
         return any(state != "undone" for state in self.runs.values())
 
 
-@dataclass
-class SavedStep:
+class SavedStep(Struct):
     kind: str
     lines: list[str] = field(default_factory=list)
 
 
-@dataclass
-class SavedFix:
+class SavedFix(Struct):
     id: str
     safety: Safety
     summary: str
@@ -79,8 +75,7 @@ class SavedFix:
     works_around: bool = False
 
 
-@dataclass
-class SavedFinding:
+class SavedFinding(Struct):
     """What release 0.1 saved of a container's log, in place of its lines."""
 
     severity: Severity
@@ -96,8 +91,7 @@ class SavedFinding:
     line: str | None = None
 
 
-@dataclass
-class Container:
+class Container(Struct):
     state: State
     engine: Engine = field(default_factory=Engine)
     # Both empty for an image, and for a service that has not been started.
@@ -142,9 +136,8 @@ class Container:
 
     @property
     def crashed(self) -> bool:
-        return self.state == "restarting" or (
-            self.state == "exited" and self.exit_code not in _STOPPED_ON_PURPOSE
-        )
+        has_failed = self.state == "exited" and self.exit_code not in _STOPPED_ON_PURPOSE
+        return has_failed or self.state == "restarting"
 
     @property
     def condition(self) -> str:

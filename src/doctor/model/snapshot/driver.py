@@ -1,13 +1,14 @@
 """Facts about the NVIDIA driver and the GPUs."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from doctor.model.structs import Struct
 
 # NVIDIA's PCI device ids rise with its generations.
 _FIRST_MAXWELL, _FIRST_TURING, _FIRST_BLACKWELL = 0x1340, 0x1E00, 0x2900
 
 
-@dataclass
-class GpuProcess:
+class GpuProcess(Struct):
     pid: int
     memory: int | None = None
     name: str = ""
@@ -16,8 +17,7 @@ class GpuProcess:
     orphaned: bool = False
 
 
-@dataclass
-class Gpu:
+class Gpu(Struct):
     name: str
     # 121 is compute capability 12.1.
     capability: int | None = None
@@ -42,8 +42,7 @@ class Gpu:
     pcie_peers: int = 0
 
 
-@dataclass
-class DriverLibrary:
+class DriverLibrary(Struct):
     """What libnvidia-ml or libcuda answered."""
 
     # 0 for success, the library's own error number, or None when it did not load or answer.
@@ -62,8 +61,7 @@ class DriverLibrary:
         return self.status == 0
 
 
-@dataclass
-class PciDevice:
+class PciDevice(Struct):
     address: str
     device_id: str
     # The kernel driver that holds it.
@@ -88,8 +86,7 @@ class PciDevice:
         return self.number >= _FIRST_BLACKWELL
 
 
-@dataclass
-class UnloadedModule:
+class UnloadedModule(Struct):
     """What bears on why the kernel module is not loaded."""
 
     # For the running kernel.
@@ -101,8 +98,7 @@ class UnloadedModule:
     blacklisted_in: str | None = None
 
 
-@dataclass
-class FabricManager:
+class FabricManager(Struct):
     running: bool = False
     installed: bool = False
     version: str | None = None
@@ -112,8 +108,7 @@ class FabricManager:
     is_bridged: bool = False
 
 
-@dataclass
-class Installation:
+class Installation(Struct):
     # runfile, vgpu or gpu-operator; None for packages, or where there is no driver.
     installer: str | None = None
     # Whether NVIDIA's CUDA repository is set up.
@@ -122,8 +117,7 @@ class Installation:
     libcuda_packages: list[str] = field(default_factory=list)
 
 
-@dataclass
-class Driver:
+class Driver(Struct):
     nvml: DriverLibrary = field(default_factory=DriverLibrary)
     libcuda: DriverLibrary = field(default_factory=DriverLibrary)
     module_version: str | None = None
@@ -148,9 +142,7 @@ class Driver:
     @property
     def cards(self) -> list[PciDevice]:
         """The cards meant for CUDA here: not those passed on to a virtual machine, or too old for it."""
-        return [
-            card for card in self.pci_gpus if card.bound_to != "vfio-pci" and card.number >= _FIRST_MAXWELL
-        ]
+        return [c for c in self.pci_gpus if c.bound_to != "vfio-pci" and c.number >= _FIRST_MAXWELL]
 
     def logged(self, words: str) -> str | None:
         """The last line in the kernel's log with these words."""

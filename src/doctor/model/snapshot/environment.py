@@ -1,17 +1,17 @@
 """Facts about one Python environment, or one program that is not Python."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from doctor.model.findings import Unknown
 from doctor.model.snapshot.applications import Applications
 from doctor.model.snapshot.driver import DriverLibrary
-from doctor.model.snapshot.linking import Linking
+from doctor.model.snapshot.linking import Linking, Load
 from doctor.model.snapshot.project import Project, Reverted
 from doctor.model.snapshot.resources import Cache
+from doctor.model.structs import Struct
 
 
-@dataclass
-class Library:
+class Library(Struct):
     # Relative to its package's location, where it lies under it.
     path: str
     machine: str | None = None
@@ -24,8 +24,7 @@ class Library:
     is_main: bool = False
 
 
-@dataclass
-class Package:
+class Package(Struct):
     name: str
     version: str
     # The folder on sys.path that holds it, and its metadata folder in there.
@@ -60,8 +59,7 @@ class Package:
         return f"{self.name} {self.version}".strip()
 
 
-@dataclass
-class Torch:
+class Torch(Struct):
     version: str
     cuda: str | None = None
     hip: str | None = None
@@ -73,8 +71,7 @@ class Torch:
     named_arches: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass
-class Assembler:
+class Assembler(Struct):
     """The ptxas that Triton uses for GPUs from `first_gpu` on."""
 
     variable: str
@@ -87,8 +84,7 @@ class Assembler:
     error: str | None = None
 
 
-@dataclass
-class Triton:
+class Triton(Struct):
     package: str
     assemblers: list[Assembler] = field(default_factory=list)
     # The newest ptxas release that this Triton works with; None when it sets no limit.
@@ -101,8 +97,7 @@ class Triton:
         return max(usable, key=lambda assembler: assembler.first_gpu, default=None)
 
 
-@dataclass
-class Toolkit:
+class Toolkit(Struct):
     home: str
     # CUDA_HOME, CUDA_PATH, PATH, default, environment or other.
     found_by: list[str] = field(default_factory=list)
@@ -118,16 +113,14 @@ class Toolkit:
     has_compiler: bool = False
 
 
-@dataclass
-class Compiler:
+class Compiler(Struct):
     # How it is asked for: CC, CXX, gcc, g++, c++ or clang; on Windows also cl or tcc.
     name: str
     path: str
     version: str | None = None
 
 
-@dataclass
-class Shadow:
+class Shadow(Struct):
     """A package of the environment, of which Python imports a copy in `folder`."""
 
     package: str
@@ -137,8 +130,7 @@ class Shadow:
     version: str | None = None
 
 
-@dataclass
-class Environment:
+class Environment(Struct):
     name: str
     python: str
     python_version: str = ""
@@ -207,6 +199,23 @@ class Environment:
 
     def package(self, name: str) -> Package | None:
         return next((package for package in self.packages if package.name == name), None)
+
+    @property
+    def loads(self) -> list[Load]:
+        return self.linking.loads if self.linking else []
+
+    def loads_of(self, package: str) -> list[Load]:
+        return [load for load in self.loads if load.package == package]
+
+    @property
+    def torch_cuda(self) -> str:
+        """The CUDA release that its torch was built for. Empty for another build, and without torch."""
+        return (self.torch and self.torch.cuda) or ""
+
+    @property
+    def server(self) -> str:
+        """The title of the inference server that it holds, if it holds one."""
+        return next((title for title in ("vLLM", "SGLang") if self.package(title.lower())), "")
 
     def in_site(self, path: str) -> str:
         """The whole form of a path that may be relative to the site folder."""

@@ -15,6 +15,7 @@ from doctor.model.text import redacted
 SIZE_LIMIT = 256 * 2**20
 # A parsed value takes up to 70 bytes however short its text is. Without white space, real snapshots have over 20.
 _FEWEST_BYTES_PER_VALUE = 10
+_KINDS_OF_FORMAT_1 = ("host", "container", "image", "service")
 
 
 def dumps(snapshot: Snapshot) -> str:
@@ -41,9 +42,10 @@ def save(snapshot: Snapshot, path: str) -> None:
         if not in_place:
             os.replace(written, destination)
     except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
         if not in_place and os.path.exists(written):
             os.remove(written)
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def load(path: str) -> Snapshot:
@@ -63,9 +65,7 @@ def loads(text: str) -> Snapshot:
         raise ValueError(f"it holds over {values - 1:,} values with next to nothing in them")
     pool = Pool()
     # Each machine's large facts are shared as soon as it is parsed, so that a fleet's are never all in memory.
-    parser = json.JSONDecoder(
-        object_hook=lambda value: pool.share(value) if "environments" in value else value
-    )
+    parser = json.JSONDecoder(object_hook=lambda each: pool.share(each) if "environments" in each else each)
     try:
         document, _ = parser.raw_decode(text, start)
     except json.JSONDecodeError as error:
@@ -88,12 +88,7 @@ def loads(text: str) -> Snapshot:
 
 def _readable(machine: Any) -> Any:
     """A machine of a kind that a later release added may have facts in forms that this one does not know."""
-    if not isinstance(machine, dict) or machine.get("kind", "host") in (
-        "host",
-        "container",
-        "image",
-        "service",
-    ):
+    if not isinstance(machine, dict) or machine.get("kind", "host") in _KINDS_OF_FORMAT_1:
         return machine
     try:
         decode(Machine, machine)

@@ -1,10 +1,11 @@
 """What the loader would do with an environment's libraries."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from doctor.model.structs import Struct
 
 
-@dataclass
-class LinkProblem:
+class LinkProblem(Struct):
     # missing, version, symbols, torch-symbols, machine, damaged or unreadable.
     kind: str
     # The library that is asked for, and the file that asks.
@@ -23,8 +24,7 @@ class LinkProblem:
     by_name: bool = False
 
 
-@dataclass
-class ShadowedLibrary:
+class ShadowedLibrary(Struct):
     """A library from outside the environment that is loaded although the environment has its own."""
 
     name: str
@@ -36,8 +36,7 @@ class ShadowedLibrary:
     version: str | None = None
 
 
-@dataclass
-class Runtime:
+class Runtime(Struct):
     """One of NVIDIA's libraries that decides which GPUs work."""
 
     # cuBLAS, cuDNN or NVRTC.
@@ -51,8 +50,7 @@ class Runtime:
     ptx: str | None = None
 
 
-@dataclass
-class Load:
+class Load(Struct):
     """One library that a package cannot do without, with everything that it pulls in."""
 
     package: str
@@ -78,8 +76,7 @@ class Load:
     needs_cuda_path: bool = False
 
 
-@dataclass
-class Overwrite:
+class Overwrite(Struct):
     """A file that two packages installed, of which only `winner`'s is left."""
 
     path: str
@@ -87,8 +84,7 @@ class Overwrite:
     winner: str
 
 
-@dataclass
-class Twin:
+class Twin(Struct):
     """A DLL of which two packages each bring a copy, and that makes trouble when both are in one process."""
 
     name: str
@@ -103,8 +99,7 @@ class Twin:
     is_certain: bool = False
 
 
-@dataclass
-class Linking:
+class Linking(Struct):
     loads: list[Load] = field(default_factory=list)
     overwrites: list[Overwrite] = field(default_factory=list)
     twins: list[Twin] = field(default_factory=list)
@@ -112,6 +107,3 @@ class Linking:
     foreign: dict[str, str] = field(default_factory=dict)
     # The variant in a package's own version.py, where it insists on torch's: {"torchaudio": "cu126"}.
     exact_variants: dict[str, str] = field(default_factory=dict)
-
-    def of(self, package: str) -> list[Load]:
-        return [load for load in self.loads if load.package == package]

@@ -1,6 +1,6 @@
 """Facts about a place with its own file system: a host, a container, an image or a service."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from doctor.model.address import Address
 from doctor.model.findings import Unknown
@@ -9,12 +9,12 @@ from doctor.model.snapshot.driver import Driver
 from doctor.model.snapshot.environment import Environment
 from doctor.model.snapshot.pod import Pod
 from doctor.model.snapshot.resources import Limits
+from doctor.model.structs import Struct
 
 FORMAT = 1
 
 
-@dataclass
-class Platform:
+class Platform(Struct):
     system: str = ""
     machine: str = ""
     kernel: str = ""
@@ -46,14 +46,12 @@ class Platform:
         return self.system == "Windows"
 
 
-@dataclass
-class LogLine:
+class LogLine(Struct):
     number: int
     text: str
 
 
-@dataclass
-class Machine:
+class Machine(Struct):
     id: str
     name: str
     # `host`, or a kind that a provider has. A later release may add kinds.
@@ -82,16 +80,16 @@ class Machine:
     # The lines of its log around each known message, without secrets.
     log: list[LogLine] = field(default_factory=list)
 
-    def inner(self, kind: str, name: str, address: Address) -> "Machine":
+    def inner(self, kind: str, name: str, address: Address | None = None) -> "Machine":
         """A container, image or service on this host, not probed yet."""
+        address = address or self.address.inside(kind, name)
         return Machine(f"{self.id}/{kind}/{name}", name, kind, self.id, address)
 
     def id_of(self, environment: Environment) -> str:
         return f"{self.id}:{environment.name}"
 
 
-@dataclass
-class Snapshot:
+class Snapshot(Struct):
     machines: list[Machine]
     format: int = FORMAT
 

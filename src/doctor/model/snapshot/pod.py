@@ -1,10 +1,11 @@
 """What Kubernetes says about a pod, and about the one container of it that is judged."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from doctor.model.structs import Struct
 
 
-@dataclass
-class Pod:
+class Pod(Struct):
     namespace: str
     name: str
     container: str

@@ -1,10 +1,11 @@
 """What a project's files say, for an environment that is not installed; and fixes that something has reverted."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from doctor.model.structs import Struct
 
 
-@dataclass
-class Project:
+class Project(Struct):
     # The file that was read.
     file: str
     # For each package, the line that brings it: "requirements.txt:3 asks for vllm, which needs torch".
@@ -20,8 +21,7 @@ class Project:
     read_bytes: int = 0
 
 
-@dataclass
-class Reverted:
+class Reverted(Struct):
     """A fix that the journal holds as applied, and whose files are gone."""
 
     run: str

@@ -6,7 +6,6 @@ worked/ENV/failing        names the command that has failed since
 """
 
 import contextlib
-import hashlib
 import os
 import socket
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from doctor.model.errors import UsageError
 from doctor.model.snapshot import files
 from doctor.model.snapshot.environment import Environment
 from doctor.model.snapshot.machine import Machine, Snapshot
-from doctor.model.state import command_key, state_folder
+from doctor.model.state import command_key, digest, state_folder
 from doctor.model.text import command_line, redacted, shortened
 
 _MOST_COMMANDS = 30
@@ -71,9 +70,8 @@ def recall(machine: Machine, environment: Environment, words: Sequence[str] | No
     path = max(filter(Path.is_file, paths), key=os.path.getmtime, default=None)
     if path is None:
         return None
-    return Record(
-        files.load(str(path)), datetime.fromtimestamp(path.stat().st_mtime), _text(path.with_suffix(".txt"))
-    )
+    when = datetime.fromtimestamp(path.stat().st_mtime)
+    return Record(files.load(str(path)), when, _text(path.with_suffix(".txt")))
 
 
 def _failing(folder: Path) -> Path | None:
@@ -88,6 +86,4 @@ def _text(path: Path) -> str:
 def _folder(machine: Machine, environment: Environment) -> Path:
     # Several machines can share a home folder.
     place = [*([] if machine.address.host else [socket.gethostname()]), *machine.address.arguments]
-    return Path(
-        state_folder("worked"), hashlib.sha256(ascii([*place, environment.name]).encode()).hexdigest()[:24]
-    )
+    return Path(state_folder("worked"), digest([*place, environment.name]))

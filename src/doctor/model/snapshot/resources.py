@@ -1,10 +1,11 @@
 """Facts about memory limits, network devices and caches."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from doctor.model.structs import Struct
 
 
-@dataclass
-class Limits:
+class Limits(Struct):
     # Free memory and free swap.
     available_bytes: int | None = None
     # The limit of the container or the job, and how often it has killed a process.
@@ -17,8 +18,7 @@ class Limits:
     interfaces: list[str] = field(default_factory=list)
 
 
-@dataclass
-class Cache:
+class Cache(Struct):
     package: str
     # The variable that moves it.
     variable: str

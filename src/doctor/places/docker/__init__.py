@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from doctor.model.errors import TransportError
@@ -46,12 +45,12 @@ class Docker(Provider):
 
             return find_and_probe(client, ids, host, selection, on_machine)
         except TransportError as error:
-            blanks = (host.inner(_KINDS[flag], name, host.address.inside(flag, name)) for flag, name in named)
-            machines = [replace(machine, unreachable=str(error)) for machine in blanks]
+            machines = [host.inner(_KINDS[key], name, host.address.inside(key, name)) for key, name in named]
             if not named and not isinstance(error, EngineMissingError):
                 host.unknowns.append(Unknown("Which containers there are", str(error), needed=False))
                 on_machine(host)
             for machine in machines:
+                machine.unreachable = str(error)
                 on_machine(machine)
             return machines
 

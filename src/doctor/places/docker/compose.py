@@ -80,37 +80,30 @@ class Compose:
         for entry in self.settings(name).get("volumes") or ():
             if isinstance(entry, str):
                 source, target, *options = entry.split(":") if ":" in entry else ["", entry]
-                entry = {
-                    "type": "bind" if source.startswith("/") else "volume",
-                    "source": source,
-                    "target": target,
-                    "read_only": "ro" in "".join(options).split(","),
-                }
+                kind = "bind" if source.startswith("/") else "volume"
+                is_read_only = "ro" in "".join(options).split(",")
+                entry = {"type": kind, "source": source, "target": target, "read_only": is_read_only}
             source = entry.get("source") or ""
             if entry["type"] == "volume" and source:
                 declared = (self.config.get("volumes") or {}).get(source) or {}
-                source = declared.get("name") or (
-                    source if declared.get("external") else f"{self.project}_{source}"
-                )
-            mounts.append(
-                Mount(entry["target"].rstrip("/"), entry["type"], source, not entry.get("read_only"))
-            )
+                usual = source if declared.get("external") else f"{self.project}_{source}"
+                source = declared.get("name") or usual
+            target = entry["target"].rstrip("/")
+            mounts.append(Mount(target, entry["type"], source, writable=not entry.get("read_only")))
         return mounts
 
     def containers(self) -> list[Document]:
         """Those of the one service."""
         labels = {"project": self.project, "service": self.service.name}
         filters = [f"--filter=label={COMPOSE_LABEL}{name}={value}" for name, value in labels.items()]
-        documents = self.client.inspect(
-            "container", self.client.run("ps", "--all", "--quiet", *filters).split()
-        )
-        return sorted(filter(service_of, documents), key=lambda document: document["Name"])
+        ids = self.client.run("ps", "--all", "--quiet", *filters).split()
+        documents = filter(service_of, self.client.inspect("container", ids))
+        return sorted(documents, key=lambda document: document["Name"])
 
     def run(self, *arguments: str, seconds: float = 120) -> str:
         service = self.service
-        profiles = {
-            name for file in self.files for s in file.services.values() for name in s.get("profiles") or ()
-        }
+        services = (settings for file in self.files for settings in file.services.values())
+        profiles = {name for settings in services for name in settings.get("profiles") or ()}
         flags = [
             *(["--project-name", service.project] if service.project else []),
             *("--project-directory", service.folder),
@@ -119,18 +112,14 @@ class Compose:
             *_each("--profile", sorted(map(str, profiles))),
         ]
         script = f"unset COMPOSE_REMOVE_ORPHANS; {_LEGACY_FIRST if service.legacy else _PLUGIN_FIRST}"
-        completed = self.client.host.run(
-            ["sh", "-c", script, self.client.program, *flags, *arguments], seconds=seconds
-        )
+        command = ["sh", "-c", script, self.client.program, *flags, *arguments]
+        completed = self.client.host.run(command, seconds)
         if completed.status == _NOT_INSTALLED:
             raise ComposeFileError(f"Docker Compose is not installed on {self.client.host.name}.")
         if completed.status:
-            said = [
-                line for line in completed.errors.splitlines() if line.strip() and "level=warning" not in line
-            ]
-            raise ComposeFileError(
-                f"Compose refuses {service.files[0]}: {' '.join(' '.join(said[-2:]).split())[-400:]}"
-            )
+            lines = [line for line in completed.errors.splitlines() if "level=warning" not in line]
+            said = " ".join(list(filter(str.strip, lines))[-2:])
+            raise ComposeFileError(f"Compose refuses {service.files[0]}: {' '.join(said.split())[-400:]}")
         return completed.output.decode(errors="replace")
 
 

@@ -7,7 +7,7 @@ again, and counts only if it gives exactly the intended document.
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -55,18 +55,17 @@ class ComposeFile:
             # The parser's full message quotes the line, and a duplicate key's quotes its values. Either may be secret.
             problem = str(getattr(error, "problem", None) or getattr(error, "reason", "it cannot be parsed"))
             where = f"{path}:{mark.line + 1}" if mark else path
-            raise ComposeFileError(
-                f"{where} is not valid YAML: {problem.partition(' with value')[0]}."
-            ) from error
+            problem = problem.partition(" with value")[0]
+            raise ComposeFileError(f"{where} is not valid YAML: {problem}.") from error
         if not isinstance(self.data, dict) or not self.data.keys() & {"services", "include"}:
             raise ComposeFileError(f"{path} is not a Compose file: it has no `services`.")
 
     @property
     def services(self) -> dict[str, dict[str, Any]]:
         listed = self.data.get("services")
-        return (
-            {str(n): s for n, s in listed.items() if isinstance(s, dict)} if isinstance(listed, dict) else {}
-        )
+        if not isinstance(listed, dict):
+            return {}
+        return {str(name): settings for name, settings in listed.items() if isinstance(settings, dict)}
 
     def lines(self, service: str) -> dict[str, str]:
         entry = self._entry(["services", service])
@@ -90,13 +89,11 @@ class ComposeFile:
         old, entry = _at(self.data, path), self._entry(path)
         if old == value:
             return self
-        if entry and self._stands_here(*entry):
-            parts = _parts_to_change(old, value)
-            if parts is not None:
-                edited = self
-                for part in parts:
-                    edited = edited._with([*path, part], value[part])
-                return edited
+        if entry and self._stands_here(*entry) and (parts := _parts_to_change(old, value)) is not None:
+            edited = self
+            for part in parts:
+                edited = edited._with([*path, part], value[part])
+            return edited
         for text in self._edits(path, entry, old, value):
             try:
                 edited = ComposeFile(self.path, text)
@@ -104,9 +101,8 @@ class ComposeFile:
                 continue
             if _at(edited.data, path) == value and _without(edited.data, path) == _without(self.data, path):
                 return edited
-        raise ComposeFileError(
-            f"{'.'.join(map(str, path))} is written in {self.path} in a way that doctor cannot edit."
-        )
+        setting = ".".join(map(str, path))
+        raise ComposeFileError(f"{setting} is written in {self.path} in a way that doctor cannot edit.")
 
     def _edits(self, path: list[Key], entry: tuple[Node, Node] | None, old: Any, value: Any) -> Iterator[str]:
         text = self.text
@@ -115,8 +111,7 @@ class ComposeFile:
             return
         key, node = entry
         if not self._stands_here(key, node):
-            start = key.end_mark.index
-            yield text[:start] + re.sub(r"\*[^\s,\]}]+", lambda _: _inline(value), text[start:], count=1)
+            yield self._without_alias(key, lambda _: _inline(value))
             return
         start, end = node.start_mark.index, self._end(node)
         start += anchor.end() if (anchor := re.match(r"(?:[&!]\S+\s+)+", text[start:end])) else 0
@@ -134,19 +129,11 @@ class ComposeFile:
             return
         key, parent = entry
         if not self._stands_here(key, parent):
-            start = key.end_mark.index
-            yield text[:start] + re.sub(
-                r"\*[^\s,\]}]+",
-                lambda alias: f"{{<<: {alias[0]} , {name}: {_inline(value)}}}",
-                text[start:],
-                count=1,
-            )
+            yield self._without_alias(key, lambda alias: f"{{<<: {alias[0]} , {name}: {_inline(value)}}}")
             return
         last = parent.value[-1] if parent.value else None
+        end = self._end(last[1] if isinstance(last, tuple) else last) if last else parent.end_mark.index - 1
         if getattr(parent, "flow_style", True) or last is None:
-            end = (
-                self._end(last[1] if isinstance(last, tuple) else last) if last else parent.end_mark.index - 1
-            )
             item = _inline(value) if isinstance(name, int) else f"{name}: {_inline(value)}"
             yield f"{text[:end]}{', ' if last else ''}{item}{text[end:]}"
             return
@@ -155,25 +142,25 @@ class ComposeFile:
         indent = line[: len(line) - len(line.lstrip(" "))]
         lines = _block([value] if isinstance(name, int) else {name: value})
         # At the end if it can be found, and else right under the heading.
-        for after in (self._end(last[1] if isinstance(last, tuple) else last), key.end_mark.index):
+        for after in (end, key.end_mark.index):
             end = after + len(re.split(r"\r?\n", text[after:], maxsplit=1)[0])
             yield text[:end] + "".join(newline + indent + line for line in lines) + text[end:]
+
+    def _without_alias(self, key: Node, replacement: Callable[[re.Match[str]], str]) -> str:
+        start = key.end_mark.index
+        return self.text[:start] + re.sub(r"\*[^\s,\]}]+", replacement, self.text[start:], count=1)
 
     def _entry(self, path: list[Key]) -> tuple[Node, Node] | None:
         """The key and the value as they are written there, without what a merge brings. An item is its own key."""
         entry = (self._root, self._root)
         for step in path:
             node = entry[1]
-            if not self._stands_here(*entry):
+            if not self._stands_here(*entry) or isinstance(node, ScalarNode):
                 return None
             if isinstance(node, SequenceNode):
                 found = [(item, item) for index, item in enumerate(node.value) if index == step]
             else:
-                found = (
-                    [pair for pair in node.value if pair[0].value == step]
-                    if isinstance(node, MappingNode)
-                    else []
-                )
+                found = [pair for pair in node.value if pair[0].value == step]
             if not found:
                 return None
             entry = found[0]
@@ -243,8 +230,8 @@ def _block(value: Any) -> list[str]:
         inner = _block(item) if nested and item else [_inline(item)]
         if key is None:
             lines += [f"- {inner[0]}", *(f"  {line}" for line in inner[1:])]
+        elif nested and item:
+            lines += [f"{key}:", *(f"  {line}" for line in inner)]
         else:
-            lines += (
-                [f"{key}:", *(f"  {line}" for line in inner)] if nested and item else [f"{key}: {inner[0]}"]
-            )
+            lines.append(f"{key}: {inner[0]}")
     return lines

@@ -36,26 +36,18 @@ def name_for(reference: str, image: Document, offer: Offer, owner: str) -> str:
 def dockerfile(reference: str, image: Document, summary: str, layout: dict[str, Any], python: str) -> str:
     """`layout` is what remote/agent/exporting.py gives."""
     labels, user = labels_of(image), (image.get("Config") or {}).get("User")
-    lines = [
-        f"# {printable(summary)}",
-        "# Written by doctor. The numbered folders beside it hold the new files.",
-    ]
-    lines += [f"FROM {reference}"]
+    origin = "# Written by doctor. The numbered folders beside it hold the new files."
+    lines = [f"# {printable(summary)}", origin, f"FROM {reference}"]
     if layout["removed"]:
-        words = [
-            json.dumps([python, *payload.script("remove_paths")])[:-1],
-            *map(json.dumps, layout["removed"]),
-        ]
-        removal = "RUN " + ", \\\n    ".join(words) + "]"
+        start = json.dumps([python, *payload.script("remove_paths")])[:-1]
+        removal = "RUN " + ", \\\n    ".join([start, *map(json.dumps, layout["removed"])]) + "]"
         lines += ["USER 0", removal, f"USER {user}"] if user else [removal]
     owner = "" if layout["owner"] == "0:0" else f"--chown={layout['owner']} "
     for number, destination in enumerate(layout["destinations"]):
         paths = [f"{number}/", posixpath.join(destination, "").replace("$", "\\$")]
         lines.append(f"COPY {owner}{json.dumps(paths)}")
-    base = {
-        BASE_LABEL: labels.get(BASE_LABEL, reference),
-        BASE_ID_LABEL: labels.get(BASE_ID_LABEL, image["Id"]),
-    }
+    base = {BASE_LABEL: reference, BASE_ID_LABEL: image["Id"]}
+    base |= {name: labels[name] for name in base if name in labels}
     lines.append("LABEL " + " \\\n    ".join(f"{name}={json.dumps(value)}" for name, value in base.items()))
     return "\n".join(lines) + "\n"
 
@@ -75,9 +67,8 @@ def printed_dockerfile(
 ) -> list[str] | None:
     """The same fix on top of the container's image. None where it needs files that doctor makes."""
     container = context.machine.container
-    lines = dockerfile_lines(
-        context, environment, steps, [each.resolution for each in changes if each.resolution]
-    )
+    resolutions = [change.resolution for change in changes if change.resolution]
+    lines = dockerfile_lines(context, environment, steps, resolutions)
     if container is None or not lines:
         return None
     user = container.user

@@ -1,6 +1,6 @@
 """Chooses among an engine's containers and images, and gathers all that is known of each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from doctor.model.errors import UsageError
@@ -15,35 +15,26 @@ from doctor.places.docker.handle import Handle
 from doctor.places.docker.inspection import BASE_ID_LABEL, BASE_LABEL, labels_of
 from doctor.places.docker.log import read_log
 from doctor.places.docker.probing import Prober
+from doctor.places.provider import OnMachine
 from doctor.transport.container import NO_PYTHON, OWN_LABEL
 
 
 def find_and_probe(
-    client: Client,
-    ids: Sequence[str],
-    host: Machine,
-    selection: Selection,
-    on_machine: Callable[[Machine], None],
+    client: Client, ids: Sequence[str], host: Machine, selection: Selection, on_machine: OnMachine
 ) -> list[Machine]:
-    only_images = selection.named("image") and not (
-        selection.named("container") or selection.named("compose")
-    )
-    documents = [
-        d for d in client.inspect("container", [] if only_images else ids) if OWN_LABEL not in labels_of(d)
-    ]
+    names_containers = selection.named("container") or selection.named("compose")
+    documents = client.inspect("container", ids if names_containers or not selection.named("image") else [])
+    documents = [d for d in documents if OWN_LABEL not in labels_of(d) and d["State"]["Status"] != "removing"]
     documents.sort(key=lambda document: document["Name"])
-    documents = [document for document in documents if document["State"]["Status"] != "removing"]
     chosen = [_named(documents, name) for name in selection.named("container")]
     handles = inspection.of_containers(client, host, chosen if selection.names_inner_places else documents)
     handles += [image_handle(client, host, name) for name in selection.named("image")]
     for handle in handles:
         handle.facts.named = selection.names_inner_places
-    if selection.named("compose"):
+    if files := selection.named("compose"):
         from doctor.places.docker.services import services_in
 
-        handles += services_in(
-            client, host, selection.named("compose"), selection.named("service"), documents
-        )
+        handles += services_in(client, host, files, selection.named("service"), documents)
     handles = list({handle.machine.id: handle for handle in handles}.values())
     note_rebuilt_bases(client, handles)
     listed: set[str] = set()
@@ -71,9 +62,8 @@ def find_and_probe(
 def image_handle(client: Client, host: Machine, name: str) -> Handle:
     image = client.image(name)
     if image is None:
-        raise UsageError(
-            f"There is no image {name} on {host.name}. Build it, or run `{client.program} pull {name}`."
-        )
+        pull = f"{client.program} pull {name}"
+        raise UsageError(f"There is no image {name} on {host.name}. Build it, or run `{pull}`.")
     return inspection.of_image(client, host, name, image)
 
 

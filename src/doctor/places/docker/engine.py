@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -42,9 +43,7 @@ class Client:
 
     def script(self, script: str, *arguments: str, seconds: float = 60, verb: str = "cp") -> str:
         """For pipes and redirections, which keep large data on the host. `$0` is the engine's program."""
-        return self._output(
-            self.host.run(["sh", "-c", script, self.program, *arguments], seconds=seconds), verb
-        )
+        return self._output(self.host.run(["sh", "-c", script, self.program, *arguments], seconds), verb)
 
     def inspect(self, kind: str, names: Sequence[str]) -> list[Document]:
         """Those of the containers or images that exist."""
@@ -83,9 +82,7 @@ class Client:
 
 def connect(host: Transport) -> tuple[Client, list[str]]:
     """The host's engine, and the ids of all its containers."""
-    completed = (
-        host.run(["sh", "-c", _LIST], seconds=_LISTING_SECONDS) if host.is_posix else _listed_here(host)
-    )
+    completed = host.run(["sh", "-c", _LIST], _LISTING_SECONDS) if host.is_posix else _listed_here(host)
     words = completed.output.decode(errors="replace").split()
     program = next((word for word in words if word in ("docker", "podman")), None)
     if program is None and completed.status == _NOT_INSTALLED:
@@ -99,9 +96,7 @@ def connect(host: Transport) -> tuple[Client, list[str]]:
 
 def _listed_here(host: Transport) -> Completed:
     """What `_LIST` would give."""
-    from doctor.places.docker import without_shell
-
-    if (program := without_shell.program()) is None:
+    if (program := next(filter(shutil.which, ("docker", "podman")), None)) is None:
         return Completed(_NOT_INSTALLED, b"", "")
     completed = host.run([program, "ps", "--all", "--quiet", "--no-trunc"], seconds=_LISTING_SECONDS)
     return completed._replace(output=f"{program}\n".encode() + completed.output)
@@ -114,10 +109,8 @@ def engine_of(program: str, info: Document, marks: Sequence[str]) -> Engine:
     is_here = not desktop and f"on {info.get('Name') or podman.get('hostname')}" in marks
     listed = any("nvidia.com/gpu" in str(device) for device in info.get("DiscoveredDevices") or ())
     said = "\n".join(marks) if is_here else ""
-    toolkit, mode = (
-        re.search(r"Toolkit CLI version (\d[\d.]*)", said),
-        re.search(r'mode *= *"([\w-]+)"', said),
-    )
+    toolkit = re.search(r"Toolkit CLI version (\d[\d.]*)", said)
+    mode = re.search(r'mode *= *"([\w-]+)"', said)
     return Engine(
         program,
         version=info.get("ServerVersion") or (info.get("version") or {}).get("Version", ""),

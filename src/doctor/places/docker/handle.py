@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from doctor.model.snapshot.container import Container
 from doctor.model.snapshot.machine import Machine
+from doctor.model.structs import Struct
 from doctor.places.docker.engine import Client
 from doctor.places.secrets import Secrets
 from doctor.transport.container import ContainerTransport, ImageTransport
@@ -24,13 +25,12 @@ class Mount:
     def flag(self, program: str, writing: bool) -> str:
         """Unlike `--volume`, this never creates a missing folder or fills an empty volume."""
         fields = [f"type={self.kind}", f"source={self.source}", f"target={self.destination}"]
-        fields += ["readonly"] if (not (writing and self.writable)) else []
-        fields += ["volume-nocopy"] if (self.kind == "volume" and program == "docker") else []
+        fields += [] if writing and self.writable else ["readonly"]
+        fields += ["volume-nocopy"] if self.kind == "volume" and program == "docker" else []
         return "--mount=" + ",".join('"{}"'.format(f.replace('"', '""')) if "," in f else f for f in fields)
 
 
-@dataclass
-class Handle:
+class Handle(Struct):
     """Holds what must not reach a snapshot beside the Machine that will."""
 
     client: Client
@@ -70,9 +70,8 @@ class Handle:
         return any(mount.holds(path) for mount in self.mounts)
 
     def in_place(self, pythons: Sequence[str] = (), user: str | None = None) -> ContainerTransport:
-        return ContainerTransport(
-            self.client.host, self.client.program, self.facts.name, [*pythons, *self.hints], user
-        )
+        host, program = self.client.host, self.client.program
+        return ContainerTransport(host, program, self.facts.name, [*pythons, *self.hints], user)
 
     def throw_away(
         self, pythons: Sequence[str] = (), mounts: bool = True, gpu: bool = False, writing: Sequence[str] = ()
@@ -82,9 +81,8 @@ class Handle:
         """
         facts = self.facts
         flags = [f"--env={name}={value}" for name, value in facts.variables.items()]
-        flags += ([f"--user={facts.user}"] if facts.user else []) + (
-            [f"--workdir={self.folder}"] if self.folder else []
-        )
+        flags += [f"--user={facts.user}"] if facts.user else []
+        flags += [f"--workdir={self.folder}"] if self.folder else []
         flags += [f"--shm-size={facts.shm_bytes or 2**30}"]
         if mounts:
             # A socket is no file to read, and mounting it read-only does not keep anyone from using it.
@@ -97,7 +95,5 @@ class Handle:
             flags += self.gpu_flags
         elif facts.engine.default_runtime == "nvidia":
             flags.append("--env=NVIDIA_VISIBLE_DEVICES=void")
-        host, program = self.client.host, self.client.program
-        return ImageTransport(
-            host, program, facts.image_id, [*pythons, *self.hints], flags, self.machine.name
-        )
+        host, program, hints = self.client.host, self.client.program, [*pythons, *self.hints]
+        return ImageTransport(host, program, facts.image_id, hints, flags, self.machine.name)

@@ -25,6 +25,11 @@ def read(host: Transport, path: str) -> str | None:
         raise DoctorError(f"{path} is not UTF-8 text.") from error
 
 
+def passes(host: Transport, test: str, path: str) -> bool:
+    """`test` is a flag of that command, such as `-d`."""
+    return not host.run(["test", test, path]).status
+
+
 def call(host: Transport, function: str, **arguments: Any) -> Any:
     """Calls a function of remote/agent/host_files.py there."""
     return _value(payload.call(host, _ENTRY, {"call": function, "arguments": arguments}, 600))

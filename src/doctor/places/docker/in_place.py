@@ -31,30 +31,21 @@ def how_to_make_it_last(context: CheckContext, environment: Environment, offer: 
     variables = [step.name for step in settings]
     if settings == steps and not container.service and not any(step.tool_path for step in settings):
         flags = [word for step in settings for word in ("--env", f"{step.name}={step.value}")]
-        return [
-            "This command makes the same fix:",
-            *_indented(run_command(container, flags, without=variables)),
-        ]
+        return _under("This command makes the same fix:", run_command(container, flags, without=variables))
     command = image_fix_command(context, container, offer)
     if dockerfile := derived.printed_dockerfile(context, environment, steps):
-        lines = [
-            "This Dockerfile makes the same fix:",
-            *_indented(dockerfile),
-            f"Or let doctor build it: {command}",
-        ]
+        lines = _under("This Dockerfile makes the same fix:", dockerfile)
+        lines.append(f"Or let doctor build it: {command}")
     else:
         lines = [f"doctor builds a repaired image: {command}"]
     if container.service:
         return [*lines, "Then name that image in its Compose file."]
-    return [
-        *lines,
-        "Then start that image:",
-        *_indented(run_command(container, image="NEW_IMAGE", without=variables)),
-    ]
+    start = run_command(container, image="NEW_IMAGE", without=variables)
+    return lines + _under("Then start that image:", start)
 
 
-def _indented(lines: list[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
+def _under(heading: str, lines: list[str]) -> list[str]:
+    return [heading, *(f"    {line}" for line in lines)]
 
 
 def image_fix_command(context: CheckContext, container: Container, offer: Offer) -> str:
@@ -65,13 +56,5 @@ def image_fix_command(context: CheckContext, container: Container, offer: Offer)
         "--driver": context.assumed.driver,
     }
     words = [word for flag, value in flags.items() if value for word in (flag, value)]
-    return command_line(
-        [
-            "doctor",
-            *words,
-            "--fix",
-            *(["--yes"] if (offer.safety == "disruptive") else []),
-            "--only",
-            offer.id,
-        ]
-    )
+    consent = ["--yes"] if offer.safety == "disruptive" else []
+    return command_line(["doctor", *words, "--fix", *consent, "--only", offer.id])

@@ -19,6 +19,8 @@ BASE_LABEL = "gpu-stack-doctor.base"
 BASE_ID_LABEL = "gpu-stack-doctor.base-id"
 COMPOSE_LABEL = "com.docker.compose."
 _START_SECONDS = 60
+# The key that tells what a mount of each kind comes from.
+_SOURCES = {"bind": "Source", "volume": "Name"}
 _STATES: dict[str, State] = {
     "running": "running",
     "paused": "paused",
@@ -52,18 +54,12 @@ def of_container(client: Client, host: Machine, document: Document, image: Docum
         # From Windows its Compose files are not edited, so it is like any container.
         service=service_of(document) if client.host.is_posix else None,
     )
-    machine = host.inner("container", name, host.address.inside("container", name))
-    handle = new_handle(client, machine, facts, image, variables_of(document), command)
+    handle = new_handle(client, host.inner("container", name), facts, image, variables_of(document), command)
     mounts = document.get("Mounts") or ()
     handle.mounts = sorted(
-        Mount(
-            mount["Destination"],
-            mount["Type"],
-            mount["Name" if mount["Type"] == "volume" else "Source"],
-            mount.get("RW", True),
-        )
-        for mount in mounts
-        if mount["Type"] in ("bind", "volume")
+        Mount(each["Destination"], each["Type"], each[_SOURCES[each["Type"]]], each.get("RW", True))
+        for each in mounts
+        if each["Type"] in _SOURCES
     )
     handle.folder, handle.started_at = config.get("WorkingDir", ""), state.get("StartedAt", "")
     handle.start_error, handle.finished_at = state.get("Error", ""), state["FinishedAt"]
@@ -73,18 +69,16 @@ def of_container(client: Client, host: Machine, document: Document, image: Docum
         facts.shm_bytes = settings.get("ShmSize") or DEFAULT_SHM_BYTES
     if facts.service is None:
         flags, arguments = run_flags(document, image, handle.gpu_flags)
-        facts.run_flags, facts.run_arguments = (
-            [handle.secrets.hide(w) for w in words] for words in (flags, arguments)
-        )
+        facts.run_flags = list(map(handle.secrets.hide, flags))
+        facts.run_arguments = list(map(handle.secrets.hide, arguments))
     return handle
 
 
 def of_image(client: Client, host: Machine, name: str, image: Document) -> Handle:
     config = image.get("Config") or {}
     facts = Container("image", named=True, image=name, image_id=image["Id"], user=config.get("User", ""))
-    machine = host.inner("image", name, host.address.inside("image", name))
     command = [*(config.get("Entrypoint") or ()), *(config.get("Cmd") or ())]
-    handle = new_handle(client, machine, facts, image, variables_of(image), command)
+    handle = new_handle(client, host.inner("image", name), facts, image, variables_of(image), command)
     handle.gpu_flags = gpu_grants.all_gpus(facts.engine)
     return handle
 
@@ -115,22 +109,18 @@ def service_of(document: Document) -> Service | None:
     folder = _seen_from_wsl(labels.get("project.working_dir", ""))
 
     def paths(label: str) -> list[str]:
-        return [
-            posixpath.join(folder, _seen_from_wsl(path)) for path in labels.get(label, "").split(",") if path
-        ]
+        given = filter(None, labels.get(label, "").split(","))
+        return [posixpath.join(folder, _seen_from_wsl(path)) for path in given]
 
     legacy = labels.get("version", "").startswith("1.")
     files = paths("project.config_files")
     if legacy and files:
         # Compose 1 records the paths as they were typed, which may have been in another folder.
-        typed = posixpath.dirname(labels["project.config_files"].split(",")[0])
-        files = [
-            posixpath.join(folder, posixpath.relpath(path, posixpath.join(folder, typed))) for path in files
-        ]
+        typed = posixpath.join(folder, posixpath.dirname(labels["project.config_files"].split(",")[0]))
+        files = [posixpath.join(folder, posixpath.relpath(path, typed)) for path in files]
     files = [posixpath.normpath(path) for path in files]
-    return Service(
-        labels["project"], labels["service"], files, folder, paths("project.environment_file"), legacy=legacy
-    )
+    env_files = paths("project.environment_file")
+    return Service(labels["project"], labels["service"], files, folder, env_files, legacy=legacy)
 
 
 def _keeps_restarting(document: Document) -> bool:
@@ -152,9 +142,8 @@ def _seen_from_wsl(path: str) -> str:
 
 def is_shared(ipc: str, mount_points: Sequence[str]) -> bool:
     """Whether /dev/shm comes from somewhere else, so that its size is no setting of this container."""
-    return ipc.startswith(("host", "container:", "service:")) or bool(
-        {"/dev/shm", "/dev"} & set(mount_points)
-    )
+    is_mounted = "/dev/shm" in mount_points or "/dev" in mount_points
+    return is_mounted or ipc.startswith(("host", "container:", "service:"))
 
 
 def variables_of(document: Document) -> dict[str, str]:

@@ -3,27 +3,26 @@
 import json
 import re
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from doctor.model.codec import decode, encode
 from doctor.model.errors import DoctorError
 from doctor.model.snapshot.container import Service
+from doctor.model.structs import Struct
 from doctor.places.docker import host_files
 from doctor.transport.base import Transport
 
 FORMAT = 1
 
 
-@dataclass
-class Edit:
+class Edit(Struct):
     path: str
     before: str
     after: str
 
 
-@dataclass
-class Entry:
+class Entry(Struct):
     fix: str
     cause: str
     summary: str
@@ -33,8 +32,7 @@ class Entry:
     edits: list[Edit] = field(default_factory=list)
 
 
-@dataclass
-class Run:
+class Run(Struct):
     run: str
     started: str
     # applying, applied, undoing or undone.

@@ -3,8 +3,8 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from doctor.model.structs import Struct
 from doctor.places.docker import without_shell
 from doctor.places.docker.engine import Client
 from doctor.places.docker.handle import Handle
@@ -20,8 +20,7 @@ _SOFTWARE = r"-packages(/|$)|/\.doctor(/|$)|/bin/|/pyvenv\.cfg$|^/(usr|lib|lib64
 _COPY_SECONDS = 4 * 3600
 
 
-@dataclass
-class Layer:
+class Layer(Struct):
     # Each is copied whole: an added folder, or an added or changed file.
     written: list[str]
     deleted: list[str]
@@ -58,21 +57,15 @@ def parse(changes: dict[str, str], mount_points: Sequence[str]) -> tuple[Layer, 
     mounted = tuple(f"{point}/" for point in mount_points)
     above_mounts = {parent for point in mount_points for parent in _ancestors(point)}
     worthless = re.compile(_WORTHLESS)
-    kept = {
-        p: kind for p, kind in changes.items() if not f"{p}/".startswith(mounted) and not worthless.search(p)
-    }
+    kept = {p: k for p, k in changes.items() if not (f"{p}/".startswith(mounted) or worthless.search(p))}
     # Copying a folder above a mount would take the mount's files along.
-    whole = {
-        p
-        for p, kind in kept.items()
-        if p not in above_mounts and (kind == "A" or (kind == "C" and p not in parents))
-    }
+    whole = {p for p, kind in kept.items() if kind == "A" or (kind == "C" and p not in parents)}
+    whole -= above_mounts
     tops = {path: next((p for p in reversed(list(_ancestors(path))) if p in whole), path) for path in whole}
     # A folder that holds nothing but what is worthless is so too.
-    written = sorted({top for path, top in tops.items() if path not in parents})
-    software = sorted(
-        {top for path, top in tops.items() if path not in parents and re.search(_SOFTWARE, path)}
-    )
+    leaves = tops.keys() - parents
+    written = sorted({tops[path] for path in leaves})
+    software = sorted({tops[path] for path in leaves if re.search(_SOFTWARE, path)})
     deleted = sorted(path for path, kind in kept.items() if kind == "D")
     return Layer(written, deleted, software), [path for path in written if kept[path] == "C"]
 

@@ -7,7 +7,7 @@ from doctor.model.findings import Unknown
 from doctor.model.snapshot.machine import Machine
 from doctor.places.docker import without_shell
 from doctor.places.docker.handle import Handle
-from doctor.places.provider import with_log
+from doctor.places.provider import add_log
 
 # A server that stays up after its engine has failed buries that under its requests. So between the two ends,
 # a line is kept unless it differs from an earlier one only in its numbers and ids.
@@ -28,21 +28,19 @@ def read_log(handle: Handle, host: Machine, seconds: float) -> None:
         try:
             text = _without_repeats(handle, seconds) + text
         except TransportError as error:
-            handle.machine.unknowns.append(
-                Unknown("What its log shows", handle.secrets.hide(str(error)), needed=False)
-            )
+            why = handle.secrets.hide(str(error))
+            handle.machine.unknowns.append(Unknown("What its log shows", why, needed=False))
     if "\n@@cut@@\n" in text:
         why = f"It is too long. `{handle.client.program} logs {facts.name} 2>&1 | doctor explain -` reads all of it."
         handle.machine.unknowns.append(Unknown("What the middle of its log shows", why, needed=False))
-    handle.machine = with_log(handle.machine, host, handle.secrets.hide(text))
+    add_log(handle.machine, host, handle.secrets.hide(text))
 
 
 def _without_repeats(handle: Handle, seconds: float) -> str:
     client, name = handle.client, handle.facts.id
     if not client.host.is_posix:
-        return without_shell.without_repeats(
-            [client.program, "logs", "--since", _since(handle), "--", name], seconds
-        )
+        command = [client.program, "logs", "--since", _since(handle), "--", name]
+        return without_shell.without_repeats(command, seconds)
     command = ["sh", "-c", _WITHOUT_REPEATS, client.program, _since(handle), name]
     output = client.host.run(command, seconds=seconds).output.decode(errors="replace")
     if output.endswith("@@failed@@\n"):

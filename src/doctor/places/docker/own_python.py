@@ -24,9 +24,7 @@ def with_own_python(image: ImageTransport) -> ImageTransport:
     """Only the interpreter, its libraries and its loader are mounted, read-only. The engine must be this machine's."""
     python, library = os.path.realpath(sys.executable), sysconfig.get_path("stdlib")
     try:
-        linked = {
-            name: each.path for name, each in Process(python, os.environ).loaded.items() if "/" not in name
-        }
+        loaded = Process(python, os.environ).loaded
         with open("/proc/self/maps", encoding="utf-8", errors="surrogateescape") as maps:
             mapped = {line.split(maxsplit=5)[-1].strip() for line in maps}
     except (OSError, ElfError) as error:
@@ -34,12 +32,9 @@ def with_own_python(image: ImageTransport) -> ImageTransport:
     loader = next((path for path in mapped if os.path.basename(path).startswith("ld-")), None)
     if loader is None:
         raise TransportError("doctor's own Python has no loader to take into a container.")
-    sources = {
-        "bin/python3": python,
-        f"{sys.platlibdir}/{os.path.basename(library)}": library,
-        "loader": loader,
-    }
-    sources |= {f"linked/{name}": path for name, path in linked.items()}
+    inner_library = f"{sys.platlibdir}/{os.path.basename(library)}"
+    sources = {"bin/python3": python, inner_library: library, "loader": loader}
+    sources |= {f"linked/{name}": each.path for name, each in loaded.items() if "/" not in name}
     mounts = (Mount(f"{_ROOT}/{inside}", "bind", os.path.realpath(path)) for inside, path in sources.items())
     command = [f"{_ROOT}/loader", "--library-path", f"{_ROOT}/linked", f"{_ROOT}/bin/python3"]
     return _WithPython(image, [mount.flag(image.program, writing=False) for mount in mounts], command)

@@ -98,9 +98,7 @@ class ContainerPlace(Place, Transaction):
             return rebuild.plan(handle, target, finding, offer, progress)
         is_setting = any(isinstance(step, ServiceSetting) for step in offer.steps)
         if target.environment is None or is_setting or rebuild.has_replicas:
-            raise NotApplicableError(
-                f"{why} Delete those files in its image too, or make this change yourself."
-            )
+            raise NotApplicableError(f"{why} Delete those files in its image too, or fix it yourself.")
         plan = self._plan_in_place(handle, target, finding, offer, progress)
         plan.changes.insert(0, Change([], notes=[f"{why} So the container is changed in place."]))
         return plan
@@ -116,18 +114,16 @@ class ContainerPlace(Place, Transaction):
             raise NotApplicableError(f"Packages can be replaced in {facts.name} only while it runs.", lasting)
         place = self._planned = self._in_place_for(handle, environment)
         if place.is_read_only or (facts.read_only and not is_mounted):
-            raise NotApplicableError(
-                f"{environment.name} is on a read-only file system in {facts.name}.", lasting
-            )
+            why = f"{environment.name} is on a read-only file system in {facts.name}."
+            raise NotApplicableError(why, lasting)
         plan = place.plan(target, finding, offer, progress)
         notes = [f"Its user {facts.user} may not write there, so root does."] if place.as_root else []
         if facts.state in ("exited", "created"):
             notes.append(f"It stays stopped. Start it with: {facts.engine.program} start {facts.name}")
         if lasting:
             notes += [f"The fix is lost when {facts.name} is removed.", *lasting]
-        others = (
-            self._others_that_mount(handle, environment) if any(c.resolution for c in plan.changes) else []
-        )
+        replaces_packages = any(change.resolution for change in plan.changes)
+        others = self._others_that_mount(handle, environment) if replaces_packages else []
         why = f"This environment is also mounted in {listed(others)}, which may crash until restarted."
         plan.changes.append(Change([], notes=notes, disruptive=why if others else None))
         return plan
@@ -192,11 +188,8 @@ class ContainerPlace(Place, Transaction):
             for past, maker in reversed(self._past()):
                 if run not in (None, past.run):
                     continue
-                is_delivered = (
-                    isinstance(maker, InPlace)
-                    and self._double
-                    and not self._facts.is_mounted(maker.environment.site)
-                )
+                site = maker.environment.site if isinstance(maker, InPlace) else None
+                is_delivered = site and self._double and not self._facts.is_mounted(site)
                 if is_delivered and not all(stopped.only_adds(fix.fix) for fix in past.fixes):
                     raise DoctorError("Its packages can be put back only while it runs. Start it first.")
                 undone = maker.undo(past.run)
@@ -257,12 +250,10 @@ class ContainerPlace(Place, Transaction):
     def _past(self) -> list[tuple[PastRun, InPlace | Rebuild]]:
         handle = self._handle()
         # An image may hold the journal of a fix that was made as it was built, which is part of it now.
-        journalled = [
-            e for e in self._journalled_environments() if handle.facts.id or handle.has_mounted(e.site)
-        ]
+        journalled = self._journalled_environments()
+        journalled = [each for each in journalled if handle.facts.id or handle.has_mounted(each.site)]
         makers: list[InPlace | Rebuild] = [self._in_place_for(handle, each) for each in journalled]
         if handle.facts.service or handle.facts.state == "image":
             makers.append(self._rebuild_for(handle))
-        return sorted(
-            ((run, maker) for maker in makers for run in maker.history()), key=lambda pair: pair[0].started
-        )
+        runs = [(run, maker) for maker in makers for run in maker.history()]
+        return sorted(runs, key=lambda pair: pair[0].started)

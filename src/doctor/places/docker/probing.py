@@ -1,9 +1,9 @@
 """Probes containers side by side. Those that are alike share one probe."""
 
 import contextlib
-import copy
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,6 @@ from doctor.places.docker.own_python import with_own_python
 from doctor.transport import payload
 from doctor.transport.container import ContainerTransport, ImageTransport, PythonMissingError
 from doctor.transport.fan_out import fan_out
-from doctor.transport.payload import script
 from doctor.transport.probe_request import PROBE_ENTRY, request_for
 from doctor.transport.probing import with_facts
 
@@ -34,10 +33,7 @@ class Prober:
     def __init__(
         self, host: Machine, pythons: Sequence[str], seconds: float, programs: Sequence[str] = ()
     ) -> None:
-        self._programs = list(programs)
-        self._host = host
-        self._pythons = pythons
-        self._seconds = seconds
+        self._host, self._pythons, self._seconds, self._programs = host, pythons, seconds, programs
 
     def probe_all(self, handles: Sequence[Handle], on_done: Callable[[Handle], None]) -> None:
         """Fills in each handle's machine."""
@@ -72,22 +68,19 @@ class Prober:
             return
         transport = handle.throw_away(self._pythons, gpu=handle.facts.probed_with_gpu)
         own = layer.read(handle, self._seconds) if handle.facts.id else None
-        with (
-            self._with_layer(handle, transport, own)
-            if own and own.changes_software
-            else contextlib.nullcontext(transport) as inside
-        ):
-            yield inside
+        if own and own.changes_software:
+            with self._with_layer(handle, transport, own) as inside:
+                yield inside
+        else:
+            yield transport
 
-    def double(
-        self, handle: Handle, sites: Sequence[str]
-    ) -> contextlib.AbstractContextManager[ContainerTransport]:
+    def double(self, handle: Handle, sites: Sequence[str]) -> AbstractContextManager[ContainerTransport]:
         """The same, kept open, and free to write to the mounts that hold these folders."""
         transport = handle.throw_away(self._pythons, gpu=handle.facts.probed_with_gpu, writing=sites)
         own = layer.read(handle, self._seconds) if handle.facts.id else layer.Layer([], [], [])
         return self._with_layer(handle, transport, own)
 
-    def staging_container(self, handle: Handle) -> contextlib.AbstractContextManager[ContainerTransport]:
+    def staging_container(self, handle: Handle) -> AbstractContextManager[ContainerTransport]:
         """A throw-away container of its image, where root stages the files of a derived image."""
         return handle.throw_away(self._pythons, mounts=False).kept_open(user="0")
 
@@ -109,10 +102,8 @@ class Prober:
             if isinstance(error, PythonMissingError) and (found := self._programs_alone(handle)):
                 return found
             why = handle.secrets.hide(str(error))
-            foreign = (
-                facts.image_machine and facts.engine.machine and facts.image_machine != facts.engine.machine
-            )
-            if foreign and not isinstance(error, PythonMissingError):
+            known = {facts.image_machine, facts.engine.machine} - {""}
+            if len(known) > 1 and not isinstance(error, PythonMissingError):
                 why = f"Its programs are for {facts.image_machine}, and do not run on this {facts.engine.machine} host."
             return replace(machine, unreachable=why)
 
@@ -136,9 +127,7 @@ class Prober:
 
     def _request(self, handle: Handle) -> dict[str, Any]:
         command = "".join(handle.command[:1])
-        return request_for(
-            self._pythons, self._seconds, hints=handle.hints, programs=self._programs, command=command
-        )
+        return request_for(self._pythons, self._seconds, self._programs, hints=handle.hints, command=command)
 
     def _programs_alone(self, handle: Handle) -> Machine | None:
         """Of a container without Python, such as Ollama's. None where it holds no GPU program, or cannot be read."""
@@ -175,10 +164,8 @@ class Prober:
         own = self._fingerprint(handle, first) if digest else None
         if not own or own["digest"] != digest["digest"]:
             return self._probed(handle)
-        machine, process_of = (
-            _as(handle, first),
-            dict(zip(digest["processes"], own["processes"], strict=False)),
-        )
+        machine = _as(handle, first)
+        process_of = dict(zip(digest["processes"], own["processes"], strict=False))
         machine.environments = [replace(e, process=process_of.get(e.process)) for e in machine.environments]
         return machine
 
@@ -222,7 +209,7 @@ class Prober:
         with transport.kept_open() as inside:
             layer.copy(handle.client, handle.facts.id, inside.name, own.software, self._seconds)
             if own.deleted:
-                inside.as_root().run([*inside.python(), *script("remove_paths"), *own.deleted])
+                inside.as_root().run([*inside.python(), *payload.script("remove_paths"), *own.deleted])
             yield inside
 
 
@@ -251,15 +238,8 @@ def _as(handle: Handle, probed: Machine) -> Machine:
     """The handle's machine, with the facts of one that is like it."""
     own = handle.machine
     handle.facts.probed_with_gpu = bool(probed.container and probed.container.probed_with_gpu)
-    return replace(
-        probed,
-        id=own.id,
-        name=own.name,
-        kind=own.kind,
-        address=own.address,
-        container=handle.facts,
-        unknowns=copy.deepcopy(probed.unknowns),
-    )
+    identity: dict[str, Any] = {"id": own.id, "name": own.name, "kind": own.kind, "address": own.address}
+    return replace(probed, **identity, container=handle.facts, unknowns=list(probed.unknowns))
 
 
 def _sources(machine: Machine) -> Iterator[str]:
@@ -274,11 +254,8 @@ def _sources(machine: Machine) -> Iterator[str]:
             if package.name.startswith("nvidia-"):
                 component = package.name.removeprefix("nvidia-").rpartition("-cu")[0].replace("-", "_")
                 yield f"{package.location}/nvidia/{component or 'cu13'}/lib"
-        yield from (
-            ptxas.path
-            for ptxas in (environment.triton.assemblers if environment.triton else ())
-            if ptxas.path
-        )
+        if environment.triton:
+            yield from (ptxas.path for ptxas in environment.triton.assemblers if ptxas.path)
         yield from (toolkit.nvcc or toolkit.home for toolkit in environment.toolkits)
     yield from (program.name for program in machine.programs)
     yield "/usr/local"

@@ -77,11 +77,10 @@ class Rebuild:
         plan = RebuildPlan(finding, offer, [], entry, progress, reference=facts.image)
         compose = Compose(self._client, self._service) if self._service else None
         settings = Settings(compose) if compose else None
-        plan.reference, image = (
-            compose.image_of(compose.service.name)
-            if compose
-            else (facts.image, self._client.image(facts.image))
-        )
+        if compose:
+            plan.reference, image = compose.image_of(compose.service.name)
+        else:
+            image = self._client.image(facts.image)
         if image is None or image["Id"] != facts.image_id:
             raise NotApplicableError(
                 f"{plan.reference} is no longer the image that was scanned. Recreate the container first."
@@ -92,11 +91,7 @@ class Rebuild:
             steps = []
             plan.changes.append(Change([], notes=[mineru.cost(version)]))
         plan.changes += [Change([], notes=step.lines) for step in steps if isinstance(step, Tell)]
-        steps = [
-            step
-            for step in steps
-            if not isinstance(step, Tell) and not (settings and settings.take_step(step))
-        ]
+        steps = [s for s in steps if not isinstance(s, Tell) and not (settings and settings.take_step(s))]
         if steps:
             assert target.context and target.environment
             staging = self._staging_container.enter_context(self._prober.staging_container(handle))
@@ -108,14 +103,10 @@ class Rebuild:
             entry.context = shared.context if shared else f"{self.journal.folder}/{entry.image[-8:]}"
             notes = [] if settings else [f"{plan.reference} stays as it is. Use {entry.image} in its place."]
             if own := derived.printed_dockerfile(target.context, target.environment, steps, plan.changes):
-                notes += [
-                    "To make it last, add these lines to your own Dockerfile:",
-                    *(f"    {n}" for n in own[1:]),
-                ]
-            line = (
-                f"Build those into {entry.image}, on top of {plan.reference}, from {entry.context}/Dockerfile"
-            )
-            plan.changes.append(Change([line], notes=notes))
+                notes.append("To make it last, add these lines to your own Dockerfile:")
+                notes += [f"    {line}" for line in own[1:]]
+            built = f"{entry.image}, on top of {plan.reference}, from {entry.context}/Dockerfile"
+            plan.changes.append(Change([f"Build those into {built}"], notes=notes))
         if compose and settings:
             plan.changes.append(self._service_change(handle, compose, settings, plan))
         return plan
@@ -127,22 +118,15 @@ class Rebuild:
         if plan.entry.image:
             settings.set_image(plan.entry.image)
             if "build" in compose.settings(name):
-                notes.append(
-                    f"Building {name} again replaces the repaired image. Run doctor again after that."
-                )
+                notes.append(f"Building {name} again replaces the repaired image. Then run doctor again.")
         plan.entry.edits = settings.edits
         if not plan.entry.edits:
-            raise NotApplicableError(
-                f"{name} has that setting already. Recreate it, so that the setting takes effect."
-            )
+            raise NotApplicableError(f"{name} has that setting already. Recreate it to use the setting.")
         lines = [handle.secrets.hide(line) for edit in plan.entry.edits for line in shown(edit)]
         if not handle.facts.id:
             return Change(lines, notes=notes, disruptive="It edits your Compose file.")
-        if drift := recreating.drift(compose, handle, plan.image):
-            raise NotApplicableError(
-                f"{name} was started with {drift} than Compose gives it now, and would lose that setting. "
-                "Run doctor with the variables that you start it with, or recreate it first."
-            )
+        if why := recreating.why_drifted(compose, handle, plan.image):
+            raise NotApplicableError(why)
         lines.append(f"Create {handle.facts.name} again, with the volumes that it has")
         if written := layer.read(handle, _LAYER_SECONDS).written:
             lines.append(f"Copy the files that it wrote outside them: {recreating.some_of(written)}")
@@ -166,9 +150,7 @@ class Rebuild:
             return
         assert entry.image and entry.context
         if any(other.image == entry.image for run in self.journal.read() for other in run.entries):
-            raise DoctorError(
-                f"An earlier run built {entry.image} for this. Use that, or `doctor undo` first."
-            )
+            raise DoctorError(f"An earlier run built {entry.image}. Use that, or run `doctor undo` first.")
         if self._built_for_another(entry.image) and self._client.image(entry.image):
             self._staging_container.close()
             return
@@ -180,16 +162,9 @@ class Rebuild:
                 placements.update(change.stage(agent))
             layout = agent.call("exporting:gather", site=environment.site, placements=placements)
             plan.progress.step(f"Building {entry.image}")
-            text = derived.dockerfile(
-                plan.reference, plan.image, plan.offer.summary, layout, environment.python
-            )
-            derived.build(
-                self._client,
-                entry.image,
-                entry.context,
-                f"{step_context.transport.name}:{layout['folder']}",
-                text,
-            )
+            text = derived.dockerfile(plan.reference, plan.image, entry.summary, layout, environment.python)
+            staged = f"{step_context.transport.name}:{layout['folder']}"
+            derived.build(self._client, entry.image, entry.context, staged, text)
 
     def apply(self, plan: RebuildPlan) -> str:
         run, entry = self._begin(), plan.entry
@@ -216,7 +191,7 @@ class Rebuild:
 
     def rollback_last(self) -> None:
         assert self._run
-        self._unmake(self._run, self._run.entries[-1:], self._run.running)
+        self._unmake(self._run, self._run.entries[-1:])
         if len(self._run.entries) == self._kept:
             self.commit()
         else:
@@ -250,7 +225,7 @@ class Rebuild:
                 run.running = []
             run.state = "undoing"
             self.journal.save(run)
-            self._unmake(run, list(run.entries), run.running)
+            self._unmake(run, list(run.entries))
             run.state = "undone"
             self.journal.save(run)
             if self._recreation:
@@ -265,20 +240,15 @@ class Rebuild:
             )
         for handle in self._recreation.containers():
             image = self._client.image(handle.facts.image_id) or {}
-            if drift := recreating.drift(Compose(self._client, self._service), handle, image):
-                raise DoctorError(
-                    f"It was started with {drift} than Compose gives it now, and would lose that setting. "
-                    "Run doctor with the variables that you start it with, or recreate it first."
-                )
+            if why := recreating.why_drifted(Compose(self._client, self._service), handle, image):
+                raise DoctorError(why)
 
     def _begin(self) -> Run:
         if self._run is None:
             self._lock.enter_context(self.journal.locked())
             runs = self.journal.read()
             if broken := [run.run for run in runs if run.state in ("applying", "undoing")]:
-                raise DoctorError(
-                    f"Run {broken[0]} was interrupted. `doctor undo` restores the service first."
-                )
+                raise DoctorError(f"Run {broken[0]} was interrupted. Run `doctor undo` first.")
             name = str(max((int(run.run) for run in runs), default=0) + 1)
             self._run = Run(name, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
             if self._recreation:
@@ -296,12 +266,12 @@ class Rebuild:
             texts[edit.path] = present if is_restored else reverted(edit, present)
         return texts
 
-    def _unmake(self, run: Run, entries: list[Entry], running: list[bool]) -> None:
+    def _unmake(self, run: Run, entries: list[Entry]) -> None:
         for path, text in self._restored_files(entries).items():
             if text != host_files.read(self._client.host, path):
                 host_files.call(self._client.host, "write", path=path, text=text)
         if self._recreation:
-            self._recreation.recreate(running, must_start=False)
+            self._recreation.recreate(run.running, must_start=False)
         for entry in reversed(entries):
             self._remove_image(entry)
             run.entries.remove(entry)

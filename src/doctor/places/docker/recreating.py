@@ -19,15 +19,12 @@ _ADDED_BY_THE_ENGINE = r"(?i).*_proxy|affinity:container|container|HOSTNAME|HOME
 
 class Recreation:
     def __init__(self, client: Client, host: Machine, service: Service, folder: str) -> None:
-        self._client = client
-        self._host = host
-        self._service = service
+        self._client, self._host, self._service = client, host, service
         self._saved = f"{folder}/layers"
 
     def containers(self) -> list[Handle]:
-        return inspection.of_containers(
-            self._client, self._host, Compose(self._client, self._service).containers()
-        )
+        documents = Compose(self._client, self._service).containers()
+        return inspection.of_containers(self._client, self._host, documents)
 
     def running(self) -> list[bool]:
         """For each container, whether it is meant to be running."""
@@ -42,16 +39,19 @@ class Recreation:
 
     def save_layers(self) -> None:
         """Stops the containers first. An earlier copy stays: it is from before any change."""
-        if self._client.host.run(["test", "-d", self._saved]).status:
+        if not self._is_saved():
             self._save(self.containers(), self._saved)
 
     def save_later_writes(self) -> None:
         """After an interrupted run, the new containers may have worked for days. One that never started has not."""
         handles = self.containers()
-        if self._client.host.run(["test", "-d", self._saved]).status:
+        if not self._is_saved():
             self._save(handles, self._saved)
         elif all(handle.facts.state != "created" for handle in handles):
             self._save(handles, f"{self._saved}/later")
+
+    def _is_saved(self) -> bool:
+        return host_files.passes(self._client.host, "-d", self._saved)
 
     def _save(self, handles: Sequence[Handle], folder: str) -> None:
         partial = f"{folder}.part"
@@ -72,11 +72,11 @@ class Recreation:
 
     def recreate(self, running: Sequence[bool], must_start: bool) -> None:
         """From the Compose files as they are now. Compose hands the volumes on, anonymous ones too."""
-        if not running or self._client.host.run(["test", "-d", self._saved]).status:
+        if not running or not self._is_saved():
             return
         name = self._service.name
         flags = ["--no-start", "--no-deps", "--no-build", "--force-recreate"]
-        flags += ["--scale", f"{name}={len(running)}"] if (len(running) > 1) else []
+        flags += ["--scale", f"{name}={len(running)}"] if len(running) > 1 else []
         Compose(self._client, self._service).run("up", *flags, name, seconds=_TIMEOUT_SECONDS)
         handles = self.containers()
         for number, handle in enumerate(handles):
@@ -84,13 +84,11 @@ class Recreation:
                 layer.restore(handle, f"{self._saved}/{number}")
                 layer.restore(handle, f"{self._saved}/later/{number}")
             except DoctorError as error:
-                raise DoctorError(
-                    f"{error} What the container had written is kept in {self._saved}."
-                ) from error
+                kept = f"What the container had written is kept in {self._saved}."
+                raise DoctorError(f"{error} {kept}") from error
         if ids := [handle.facts.id for handle, wanted in zip(handles, running, strict=False) if wanted]:
-            (self._client.run if must_start else self._client.attempt)(
-                "start", *ids, seconds=_TIMEOUT_SECONDS
-            )
+            run = self._client.run if must_start else self._client.attempt
+            run("start", *ids, seconds=_TIMEOUT_SECONDS)
 
     def forget_layers(self) -> None:
         host_files.call(self._client.host, "remove", path=self._saved)
@@ -100,7 +98,16 @@ def some_of(paths: Sequence[str]) -> str:
     return listed([*paths[:4], f"{len(paths) - 4} more"] if len(paths) > 5 else paths)
 
 
-def drift(compose: Compose, handle: Handle, image: Document) -> str | None:
+def why_drifted(compose: Compose, handle: Handle, image: Document) -> str | None:
+    if drift := _drift(compose, handle, image):
+        return (
+            f"{compose.service.name} was started with {drift} than Compose gives it now, and would lose that "
+            "setting. Run doctor with the variables that you start it with, or recreate it first."
+        )
+    return None
+
+
+def _drift(compose: Compose, handle: Handle, image: Document) -> str | None:
     """What a new container would get otherwise than this one did, such as a token that only another shell had."""
     name = compose.service.name
     given = {**inspection.variables_of(image), **compose.variables_of(name)}
@@ -110,11 +117,8 @@ def drift(compose: Compose, handle: Handle, image: Document) -> str | None:
     if [word for part in compose.command_of(name, image) for word in part] != list(handle.command):
         return "another command"
     present = {mount.destination: mount.source for mount in handle.mounts}
-    moved = [
-        m.destination
-        for m in compose.mounts_of(name)
-        if m.source and not _same(m.source, present.get(m.destination))
-    ]
+    wanted = {mount.destination: mount.source for mount in compose.mounts_of(name) if mount.source}
+    moved = [path for path, source in wanted.items() if not _same(source, present.get(path))]
     return f"something else mounted at {listed(moved)}" if moved else None
 
 

@@ -14,6 +14,7 @@ from doctor.places.docker import inspection
 from doctor.places.docker.compose import Compose, read_file
 from doctor.places.docker.engine import Client
 from doctor.places.docker.handle import Handle
+from doctor.places.docker.host_files import passes
 from doctor.places.docker.journal import Journal
 from doctor.places.secrets import Secrets
 from doctor.stack import gpu_grants
@@ -49,14 +50,11 @@ def services_in(
             handles.append(_unreadable(client, host, name, error))
     names = {handle.machine.address.name("service") for handle in handles}
     if None not in names and (missing := [name for name in only if name not in names]):
-        raise UsageError(
-            f"There is no service {missing[0]}. {did_you_mean(missing[0], map(str, names))}".strip()
-        )
+        hint = did_you_mean(missing[0], map(str, names))
+        raise UsageError(f"There is no service {missing[0]}. {hint}".strip())
     for handle in handles:
         handle.facts.named = handle.facts.named or bool(only)
-    return [
-        handle for handle in handles if not only or handle.machine.address.name("service") in (None, *only)
-    ]
+    return [each for each in handles if not only or each.machine.address.name("service") in (None, *only)]
 
 
 def not_started(compose: Compose, machine: Machine, service: Service) -> Handle:
@@ -69,16 +67,13 @@ def not_started(compose: Compose, machine: Machine, service: Service) -> Handle:
     handle = inspection.new_handle(client, machine, facts, image or {}, variables, [*entry_point, *arguments])
     facts.user, handle.folder = str(settings.get("user") or ""), settings.get("working_dir") or ""
     facts.grant, handle.gpu_flags = gpu_grants.of_service(settings, variables, facts.engine)
-    facts.runtime, facts.read_only = (
-        settings.get("runtime") or facts.engine.default_runtime,
-        bool(settings.get("read_only")),
-    )
+    facts.runtime = settings.get("runtime") or facts.engine.default_runtime
+    facts.read_only = bool(settings.get("read_only"))
     mounts = compose.mounts_of(name)
     in_memory = settings.get("tmpfs") or []
     in_memory = [in_memory] if isinstance(in_memory, str) else in_memory
-    facts.mount_points = sorted(
-        {*(m.destination for m in mounts), *(path.partition(":")[0] for path in in_memory)}
-    )
+    points = {mount.destination for mount in mounts} | {path.partition(":")[0] for path in in_memory}
+    facts.mount_points = sorted(points)
     if not inspection.is_shared(settings.get("ipc") or "", facts.mount_points):
         facts.shm_bytes = _byte_count(settings.get("shm_size")) or DEFAULT_SHM_BYTES
     # What does not exist yet holds nothing, and mounting a volume would create it.
@@ -86,14 +81,12 @@ def not_started(compose: Compose, machine: Machine, service: Service) -> Handle:
     handle.mounts = [
         mount
         for mount in mounts
-        if mount.source in volumes
-        or (mount.kind == "bind" and not client.host.run(["test", "-e", mount.source]).status)
+        if mount.source in volumes or (mount.kind == "bind" and passes(client.host, "-e", mount.source))
     ]
     if image is None:
         how = "build" if "build" in settings else "pull"
-        machine.unreachable = (
-            f"Its image {reference} is not on this host yet. `{client.program} compose {how} {name}` gets it."
-        )
+        command = f"{client.program} compose {how} {name}"
+        machine.unreachable = f"Its image {reference} is not on this host yet. `{command}` gets it."
     return handle
 
 
@@ -105,14 +98,10 @@ def annotate(handle: Handle) -> None:
         service.runs = {run.run: run.state for run in Journal.of_service(handle.client.host, service).read()}
     with contextlib.suppress(DoctorError):
         for file in Compose(handle.client, service).files:
-            service.lines = {
-                **service.lines,
-                **file.lines(service.name),
-                "": service.lines.get("") or file.lines(service.name).get("", ""),
-            }
-            service.profiles = [
-                str(p) for p in file.services.get(service.name, {}).get("profiles") or service.profiles
-            ]
+            lines = file.lines(service.name)
+            service.lines = {**service.lines, **lines, "": service.lines.get("") or lines.get("", "")}
+            if profiles := file.services.get(service.name, {}).get("profiles"):
+                service.profiles = list(map(str, profiles))
 
 
 def _of_project(
@@ -151,14 +140,13 @@ def _locate(client: Client, name: str) -> tuple[str, str, list[str]]:
     folder, real, file = completed.output.decode(errors="replace").splitlines()[-3:]
     stem = posixpath.join(folder, file.rpartition(".")[0])
     names = [] if name.endswith(file) else [f"{stem}.override.yaml", f"{stem}.override.yml"]
-    override = [path for path in names if not client.host.run(["test", "-f", path]).status]
+    override = [path for path in names if passes(client.host, "-f", path)]
     return posixpath.join(folder, file), posixpath.join(real, file), override[:1]
 
 
 def _unreadable(client: Client, host: Machine, name: str, error: DoctorError) -> Handle:
-    machine = replace(
-        host.inner("service", name, host.address.inside("compose", name)), unreachable=str(error)
-    )
+    machine = host.inner("service", name, host.address.inside("compose", name))
+    machine.unreachable = str(error)
     return Handle(client, machine, Container("not started", named=True), {}, Secrets({}, {}))
 
 

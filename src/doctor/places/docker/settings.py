@@ -10,7 +10,7 @@ from doctor.model.errors import DoctorError
 from doctor.model.snapshot.container import Document
 from doctor.model.steps import ServiceSetting, SetVariable, Step
 from doctor.places.docker.compose import Compose, words
-from doctor.places.docker.compose_file import ComposeFile, ComposeFileError
+from doctor.places.docker.compose_file import ComposeFileError
 from doctor.places.docker.journal import Edit
 from doctor.repair.change import NotApplicableError
 
@@ -51,28 +51,22 @@ class Settings:
     def set_variable(self, name: str, value: str) -> None:
         written, value = self._written("environment"), value.replace("$", "$$")
         if isinstance(written, list):
-            entries = [
-                f"{name}={value}" if str(entry).partition("=")[0] == name else entry for entry in written
-            ]
-            self._set(
-                "environment", entries if f"{name}={value}" in entries else [*entries, f"{name}={value}"]
-            )
+            new = f"{name}={value}"
+            entries = [new if str(entry).partition("=")[0] == name else entry for entry in written]
+            self._set("environment", entries if new in entries else [*entries, new])
         else:
             self._set("environment", {**(written or {}), name: value})
 
     def switch_mineru(self, version: str, image: Document) -> bool:
         """False where neither its command nor a variable decides MinerU's backend."""
         entry_point, arguments = self._compose.command_of(self._name, image)
-        found = mineru.fallback(version, [*entry_point, *arguments])
-        if (
-            found is None
-            or found.left_to_caller
-            or (found.command == [*entry_point, *arguments] and not found.variables)
-        ):
+        command = [*entry_point, *arguments]
+        found = mineru.fallback(version, command)
+        if found is None or found.left_to_caller or (found.command == command and not found.variables):
             return False
         for name, value in found.variables.items():
             self.set_variable(name, value)
-        grown = len(found.command) - len(entry_point) - len(arguments)
+        grown = len(found.command) - len(command)
         split = len(entry_point) + (grown if found.command[: len(entry_point)] != entry_point else 0)
         if found.command[:split] != entry_point:
             if self._written("entrypoint") is None and self._written("command") is None and arguments:
@@ -122,9 +116,8 @@ class Settings:
 
     def _set(self, key: str, value: Any) -> None:
         index = self._file_for(key)
-        file: ComposeFile = self._files[index]
         try:
-            self._files[index] = file.with_setting(self._name, key, value)
+            self._files[index] = self._files[index].with_setting(self._name, key, value)
         except ComposeFileError as error:
             raise NotApplicableError(f"{error} Set its `{key}` yourself.") from error
 
@@ -151,9 +144,8 @@ def reverted(edit: Edit, present: str) -> str:
             continue
         places = [now_at.get(number, -1) for number in range(start, max(end, start + 1))]
         if -1 in places or places[-1] - places[0] != len(places) - 1:
-            raise DoctorError(
-                f"{edit.path} has changed since, near line {start + 1}, where doctor's edit was."
-            )
+            where = f"near line {start + 1}, where doctor's edit was"
+            raise DoctorError(f"{edit.path} has changed since, {where}.")
         lines[places[0] : places[0] + end - start] = before[old_start:old_end]
     return "".join(lines)
 

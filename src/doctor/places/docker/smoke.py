@@ -1,11 +1,12 @@
 """The smoke test in a container, and one more stage for a service: that it stays up."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from doctor.diagnose.diagnosis import Diagnosis
 from doctor.model.errors import TransportError
 from doctor.model.results import StageResult
+from doctor.model.structs import Struct
 from doctor.places.docker.handle import Handle
 from doctor.places.docker.probing import Prober, has_ended
 from doctor.places.secrets import RedactedProgress, without_secrets
@@ -13,8 +14,7 @@ from doctor.progress import Progress
 from doctor.smoke.run import run_smoke
 
 
-@dataclass
-class ContainerSmoke:
+class ContainerSmoke(Struct):
     prober: Prober
     # Gives the container as it is at that moment.
     look: Callable[[], Handle]
@@ -49,9 +49,8 @@ class ContainerSmoke:
         progress = RedactedProgress(self.progress, handle.secrets.hide)
         with self.prober.reach(handle) as inside:
             for context, environment in readable:
-                if context.gpus and not (
-                    context.assumed.gpu or context.machine.driver.gpus or handle.has_gpu
-                ):
+                sees_a_gpu = context.assumed.gpu or context.machine.driver.gpus or handle.has_gpu
+                if context.gpus and not sees_a_gpu:
                     # It is judged against the host's GPU, and cannot run on it.
                     context = replace(context, assumed=replace(context.assumed, gpu=context.gpus[0].target))
                 suffix = f" ({environment.name})" if stages else ""
@@ -67,6 +66,5 @@ def _stays_up(before: Handle, now: Handle) -> StageResult:
     if not facts.crashed and not now.is_running:
         return StageResult("service", "skipped", f"{facts.name} is not running ({facts.condition})")
     how = facts.condition if facts.state == "exited" else "keeps restarting"
-    return StageResult(
-        "service", "failed", f"{facts.name} {how}; `{facts.engine.program} logs {facts.name}` says why"
-    )
+    logs = f"{facts.engine.program} logs {facts.name}"
+    return StageResult("service", "failed", f"{facts.name} {how}; `{logs}` says why")

@@ -23,8 +23,7 @@ def only_adds(fix: str) -> bool:
 
 class Delivery:
     def __init__(self, handle: Handle, double: ContainerTransport, environment: Environment) -> None:
-        self._handle, self._environment = handle, environment
-        self._double = double
+        self._handle, self._double, self._environment = handle, double, environment
         self._hooks_before = self._hooks([])
 
     def deliver(self) -> None:
@@ -34,9 +33,8 @@ class Delivery:
         try:
             layer.copy(self._handle.client, self._double.name, self._handle.facts.id, paths, _COPY_SECONDS)
         except DoctorError as error:
-            raise DoctorError(
-                f"The change could not be copied into {self._handle.facts.name}. {error}"
-            ) from error
+            name = self._handle.facts.name
+            raise DoctorError(f"The change could not be copied into {name}. {error}") from error
 
     def _hooks(self, earlier: list[str]) -> list[str]:
         command = [*self._double.python(), *script("list_hooks"), self._environment.site, *earlier]

@@ -1,7 +1,6 @@
 """What a shell does around `docker` on other hosts, for Docker Desktop on Windows. That host is always this one."""
 
 import re
-import shutil
 import subprocess
 import threading
 from collections import deque
@@ -15,17 +14,12 @@ _KEPT_LINES = _LONGEST_LINE = 4000
 _KEPT_KINDS = 8000
 
 
-def program() -> str | None:
-    return next(filter(shutil.which, ("docker", "podman")), None)
-
-
 @contextmanager
 def _output_of(
     command: list[str], seconds: float, errors: int
 ) -> Iterator[tuple[IO[bytes], "subprocess.Popen[bytes]"]]:
-    with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors
-    ) as process:
+    nothing, pipe = subprocess.DEVNULL, subprocess.PIPE
+    with subprocess.Popen(command, stdin=nothing, stdout=pipe, stderr=errors) as process:
         deadline = threading.Timer(seconds, process.kill)
         deadline.start()
         try:

@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from doctor.model.options import Selection
     from doctor.model.snapshot.environment import Environment
     from doctor.model.snapshot.machine import Machine
-    from doctor.repair.place import Place
-    from doctor.stack.context import CheckContext
+    from doctor.places.environment import EnvironmentPlace
     from doctor.transport.base import Transport
 
 
@@ -31,18 +30,14 @@ class Kubernetes(Provider):
     def discover(
         self, parent: Transport, host: Machine, selection: Selection, on_machine: OnMachine
     ) -> list[Machine]:
-        from doctor.places.kubernetes.discovery import scan_pods
+        from doctor.places.kubernetes.discovery import PodScan
 
-        return scan_pods(selection, on_machine)
+        return PodScan(selection, on_machine).run()
 
-    def place(
-        self, parent: Transport, context: CheckContext, environment: Environment | None, seconds: float
-    ) -> Place | None:
+    def place_class(self, machine: Machine, environment: Environment) -> type[EnvironmentPlace]:
         from doctor.places.kubernetes.place import PodPlace
 
-        if environment is None or environment.unreadable or environment.is_program:
-            return None
-        return PodPlace(context, environment, seconds)
+        return PodPlace
 
 
 PROVIDER = Kubernetes()

@@ -4,8 +4,8 @@ import contextlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from doctor.model.errors import TransportError, UsageError
@@ -14,13 +14,14 @@ from doctor.model.options import Selection
 from doctor.model.snapshot.container import Document
 from doctor.model.snapshot.machine import Machine
 from doctor.model.snapshot.pod import Pod
+from doctor.model.structs import Struct
 from doctor.model.text import listed, shortened
 from doctor.places.kubernetes import output, specs
 from doctor.places.kubernetes.kubectl import Kubectl, NotFoundError
 from doctor.places.kubernetes.probing import Probed, probe_pod
 from doctor.places.kubernetes.secrets import PodSecrets, SecretValues
 from doctor.places.login import login_address, login_transport
-from doctor.places.provider import OnMachine, with_log
+from doctor.places.provider import OnMachine, add_log
 from doctor.transport.fan_out import fan_out
 
 _LABEL = r"[a-z0-9][a-z0-9.-]*"
@@ -29,8 +30,7 @@ _POD = rf"(?:(?P<namespace>{_LABEL})/)?(?P<name>{_LABEL})(?::(?P<container>{_LAB
 _AT_ONCE, _AT_ONCE_OVER_SSH = 16, 8
 
 
-@dataclass
-class _Found:
+class _Found(Struct):
     machine: Machine
     document: Document
     container: Document
@@ -38,20 +38,17 @@ class _Found:
 
     @property
     def likeness(self) -> str:
+        if not self.pod.is_running:
+            return self.machine.id
         image = specs.status_of(self.document, self.pod.container).get("imageID")
-        return (
-            repr((image, self.pod.namespace, self.machine.mounts)) if self.pod.is_running else self.machine.id
-        )
+        return repr((image, self.pod.namespace, self.machine.mounts))
 
 
-def scan_pods(selection: Selection, on_machine: OnMachine) -> list[Machine]:
-    return _Scan(selection, on_machine).run()
-
-
-class _Scan:
+class PodScan:
     def __init__(self, selection: Selection, on_machine: OnMachine) -> None:
-        for kind in (kind for kind, names in selection.inner.items() if names and kind != "container"):
-            raise UsageError(f"--{kind} cannot be looked for in a pod.")
+        for kind, names in selection.inner.items():
+            if names and kind != "container":
+                raise UsageError(f"--{kind} cannot be looked for in a pod.")
         self._selection, self._on_machine = selection, on_machine
         self._login = login_address(selection)
         self._kubectl = Kubectl(login_transport(self._login), selection.seconds)
@@ -66,30 +63,26 @@ class _Scan:
                 groups[found.likeness].append(found)
         at_once = min(self._selection.fanout, _AT_ONCE_OVER_SSH if self._login.ssh else _AT_ONCE)
         firsts = fan_out(lambda group: self._gather(group[0], None), list(groups.values()), at_once)
-        others = [
-            (each, first) for group, first in zip(groups.values(), firsts, strict=True) for each in group[1:]
-        ]
+        pairs = zip(groups.values(), firsts, strict=True)
+        others = [(each, first) for group, first in pairs for each in group[1:]]
         fan_out(lambda other: self._gather(*other), others, at_once)
         return list(self._machines.values())
 
     def _find(self) -> Iterator[_Found]:
         flags = self._selection.host_flags
-        names = [
-            name.strip().removeprefix("pod/") for each in flags.get("pod", ()) for name in each.split(",")
-        ]
-        asked = [*(("pod", name) for name in names), *(("pods", each) for each in flags.get("pods", ()))]
-        for kind, typed in asked:
+        names = (name.strip() for each in flags.get("pod", ()) for name in each.split(","))
+        asked: list[tuple[Callable[[str, str], Iterable[_Found]], str]]
+        asked = [(self._named, name.removeprefix("pod/")) for name in names]
+        asked += [(self._selected, selector) for selector in flags.get("pods", ())]
+        for find, typed in asked:
             try:
                 for namespace in flags.get("namespace") or [""]:
-                    yield from (
-                        self._named(typed, namespace) if kind == "pod" else self._selected(typed, namespace)
-                    )
+                    yield from find(typed, namespace)
             except TransportError as error:
                 if isinstance(error, NotFoundError) and len(asked) == 1:
                     raise UsageError(str(error)) from error
-                machine = Machine(
-                    typed, typed, "pod", None, self._login.inside("pod", typed), unreachable=str(error)
-                )
+                address = self._login.inside("pod", typed)
+                machine = Machine(typed, typed, "pod", None, address, unreachable=str(error))
                 self._machines[machine.id] = machine
                 self._on_machine(machine)
 
@@ -101,9 +94,8 @@ class _Scan:
             (document,) = self._kubectl.get("pod", parts["name"], namespace=namespace)
         except NotFoundError as error:
             raise NotFoundError(f"There is no pod {parts['name']} in {_where(namespace)}.") from error
-        for wanted in (
-            [parts["container"]] if parts["container"] else self._selection.named("container") or [""]
-        ):
+        names = [parts["container"]] if parts["container"] else self._selection.named("container")
+        for wanted in names or [""]:
             if (container := specs.container_of(document, wanted)) is None:
                 held = listed(each["name"] for each in document["spec"]["containers"])
                 raise NotFoundError(f"The pod {parts['name']} has no container {wanted}, only {held}.")
@@ -125,9 +117,8 @@ class _Scan:
             if (container := specs.container_of(document, wanted))
         ]
         if not found:
-            raise NotFoundError(
-                f"No pod in {_where(namespace)} has the labels {selector}, or all of them have ended."
-            )
+            where = _where(namespace)
+            raise NotFoundError(f"No pod in {where} has the labels {selector}, or all of them have ended.")
         return found
 
     def _found(self, document: Document, container: Document, is_chosen: bool, named: bool) -> _Found:
@@ -146,9 +137,8 @@ class _Scan:
         machine = secrets.cleaned(probed.machine)
         if not pod.is_running:
             how = f"It is not running ({pod.state}{f'; last {pod.last_exit}' if pod.last_exit else ''})"
-            machine.unreachable = (
-                f"{how}, so its packages cannot be read. {shortened(''.join(complaints[-1:]), 400)}".strip()
-            )
+            why = shortened("".join(complaints[-1:]), 400)
+            machine.unreachable = f"{how}, so its packages cannot be read. {why}".strip()
         elif machine.platform.shm_bytes:
             pod.shm_bytes = machine.platform.shm_bytes if pod.shm_bytes else None
         if not machine.driver.gpus and (pod.gpus or machine.environments or pod.has_crashed):
@@ -166,7 +156,8 @@ class _Scan:
             machine.unknowns = [*machine.unknowns, Unknown("What its log shows", str(error), needed=False)]
             if machine.unreachable:
                 machine.unreachable += f" Nor can its log be read. {error}"
-        machine = self._machines[machine.id] = with_log(machine, machine, "\n".join([log, *complaints]))
+        add_log(machine, machine, "\n".join([log, *complaints]))
+        self._machines[machine.id] = machine
         self._on_machine(machine)
         return probed
 

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from doctor.model.errors import TransportError
 from doctor.model.snapshot.container import Document
 from doctor.model.snapshot.machine import Machine
+from doctor.model.structs import Frozen
 from doctor.model.text import shortened
 from doctor.places.login import login_transport
 from doctor.transport.base import Completed, Transport
@@ -20,8 +20,7 @@ class NotFoundError(TransportError):
     pass
 
 
-@dataclass(frozen=True)
-class Kubectl:
+class Kubectl(Frozen):
     login: Transport
     seconds: float
 
@@ -29,16 +28,14 @@ class Kubectl:
         words = ["kubectl", *arguments, *([f"--namespace={namespace}"] if namespace else [])]
         completed = self.login.run(words, seconds=self.seconds)
         if completed.status:
-            raise (NotFoundError if "(NotFound)" in completed.errors else TransportError)(
-                why_failed(completed)
-            )
+            kind = NotFoundError if "(NotFound)" in completed.errors else TransportError
+            raise kind(why_failed(completed))
         return completed.output.decode(errors="replace")
 
     def get(self, *arguments: str, namespace: str = "") -> list[Document]:
+        text = self.text("get", *arguments, "--output=json", namespace=namespace)
         try:
-            document = json.loads(
-                self.text("get", *arguments, "--output=json", namespace=namespace) or '{"items":[]}'
-            )
+            document = json.loads(text or '{"items":[]}')
             found: list[Document] = document.get("items", [document])
         except (ValueError, AttributeError) as error:
             raise TransportError("kubectl's answer is not the JSON that was asked for.") from error
@@ -73,9 +70,7 @@ class PodTransport(InnerTransport):
 
 def why_failed(completed: Completed) -> str:
     # kubectl's own log lines begin like `E0101 12:00:00`.
-    lines = [
-        line for line in completed.errors.splitlines() if line.strip() and not re.match(r"[EWI]\d{4} ", line)
-    ]
+    lines = [line for line in completed.errors.splitlines() if not re.match(r"[EWI]\d{4} |\s*$", line)]
     telling = [line for line in lines if not line.startswith("command terminated with")] or lines
     said = re.sub(r"^(error: |Error from server( \(\w+\))?: )", "", telling[-1]) if telling else ""
     reason = shortened(said, 500) or f"it exited with {completed.status}"

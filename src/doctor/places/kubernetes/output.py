@@ -52,8 +52,5 @@ def complaints(kubectl: Kubectl, document: Document, pod: Pod) -> list[str]:
         said += [(document.get("status") or {}).get("message", ""), pod.unschedulable]
     states = (status.get("lastState") if pod.has_crashed else None, status.get("state"))
     said += [each.get("message", "") for state in states for each in (state or {}).values()]
-    return [
-        line
-        for line in dict.fromkeys(map(str.strip, said))
-        if line and not line.lower().startswith("back-off")
-    ]
+    lines = dict.fromkeys(map(str.strip, said))
+    return [line for line in lines if line and not line.lower().startswith("back-off")]

@@ -5,23 +5,18 @@ from functools import cached_property
 
 from doctor.diagnose.diagnosis import Report
 from doctor.model.results import StageResult
-from doctor.model.snapshot.environment import Environment
 from doctor.model.snapshot.machine import Snapshot
-from doctor.places.kubernetes.kubectl import Kubectl, PodTransport
+from doctor.places.environment import UnchangedEnvironment
+from doctor.places.kubernetes.kubectl import Kubectl
 from doctor.places.kubernetes.secrets import PodSecrets, SecretValues
 from doctor.places.kubernetes.specs import container_of
 from doctor.places.login import login_transport
 from doctor.places.secrets import RedactedProgress, without_secrets
-from doctor.places.unchanged import UnchangedEnvironment
 from doctor.progress import Progress
-from doctor.stack.context import CheckContext
 
 
 class PodPlace(UnchangedEnvironment):
     why_unchanged = "doctor changes no workload by itself."
-
-    def __init__(self, context: CheckContext, environment: Environment, seconds: float) -> None:
-        super().__init__(PodTransport(context.machine), context, environment, seconds)
 
     def scan(self) -> Snapshot:
         return Snapshot([self._secrets.cleaned(machine) for machine in super().scan().machines])
@@ -40,6 +35,5 @@ class PodPlace(UnchangedEnvironment):
         assert machine.pod
         kubectl = Kubectl(login_transport(machine.address), self.seconds)
         (document,) = kubectl.get("pod", machine.pod.name, namespace=machine.pod.namespace)
-        return PodSecrets(
-            document, container_of(document, machine.pod.container) or {}, SecretValues(kubectl)
-        )
+        container = container_of(document, machine.pod.container) or {}
+        return PodSecrets(document, container, SecretValues(kubectl))

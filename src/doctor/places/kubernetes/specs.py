@@ -19,6 +19,13 @@ _UNITS = {"": 1, "m": 1e-3} | {
 _RECENT_SECONDS = 600
 
 
+def part(document: Document, *keys: str) -> Document:
+    """Empty where a key on the way is missing or null."""
+    for key in keys:
+        document = document.get(key) or {}
+    return document
+
+
 def container_of(document: Document, wanted: str = "") -> Document | None:
     """The one that is wanted; else one that keeps the pod from starting; else the one with the GPU."""
     spec = document["spec"]
@@ -27,26 +34,21 @@ def container_of(document: Document, wanted: str = "") -> Document | None:
         return next((each for each in (*main, *first) if each["name"] == wanted), None)
     default = (document["metadata"].get("annotations") or {}).get(_DEFAULT_CONTAINER)
     failing = [each for each in first if _has_crashed(status_of(document, each["name"]))]
-    with_gpu = [each for each in main if gpus_in(each) or (each.get("resources") or {}).get("claims")]
+    with_gpu = [each for each in main if gpus_in(each) or part(each, "resources").get("claims")]
     crashed = [each for each in main if _has_crashed(status_of(document, each["name"]))]
-    chosen: Document = [
-        *failing,
-        *with_gpu,
-        *(each for each in main if each["name"] == default),
-        *crashed,
-        *main,
-    ][0]
+    named = [each for each in main if each["name"] == default]
+    chosen: Document = (failing or with_gpu or named or crashed or main)[0]
     return chosen
 
 
 def status_of(document: Document, container: str) -> Document:
-    status = document.get("status") or {}
+    status = part(document, "status")
     statuses = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
     return next((each for each in statuses if each["name"] == container), {})
 
 
 def gpus_in(container: Document) -> dict[str, int]:
-    return gpu_resources((container.get("resources") or {}).get("limits") or {})
+    return gpu_resources(part(container, "resources", "limits"))
 
 
 def gpu_resources(resources: dict[str, str]) -> dict[str, int]:
@@ -63,11 +65,9 @@ def names_a_gpu(name: str) -> bool:
 
 def claims_of(document: Document, container: Document) -> list[str]:
     """The names of its ResourceClaims. One that is still to be made from its template has none."""
-    made = (document.get("status") or {}).get("resourceClaimStatuses") or ()
-    names = {
-        each["name"]: each.get("resourceClaimName")
-        for each in (*document["spec"].get("resourceClaims", ()), *made)
-    }
+    made = part(document, "status").get("resourceClaimStatuses") or ()
+    claims = (*document["spec"].get("resourceClaims", ()), *made)
+    names = {each["name"]: each.get("resourceClaimName") for each in claims}
     return [names.get(claim["name"]) or "" for claim in container["resources"]["claims"]]
 
 
@@ -81,33 +81,26 @@ def variables_of(container: Document) -> dict[str, str]:
 
 
 def pod_of(document: Document, container: Document, named: bool) -> Pod:
-    metadata, spec, whole = document["metadata"], document["spec"], document.get("status") or {}
+    metadata, spec, whole = document["metadata"], document["spec"], part(document, "status")
     status = status_of(document, container["name"])
-    state, security = (
-        status.get("state") or {},
-        {**(spec.get("securityContext") or {}), **(container.get("securityContext") or {})},
-    )
-    ended = state.get("terminated") or (status.get("lastState") or {}).get("terminated") or {}
-    scheduling = [
-        c for c in whole.get("conditions", ()) if c["type"] == "PodScheduled" and c["status"] == "False"
-    ]
+    state = part(status, "state")
+    security = part(spec, "securityContext") | part(container, "securityContext")
+    ended = state.get("terminated") or part(status, "lastState", "terminated")
+    waits = [c for c in whole.get("conditions", ()) if (c["type"], c["status"]) == ("PodScheduled", "False")]
     mounts = container.get("volumeMounts") or []
-    pod = Pod(
-        metadata["namespace"], metadata["name"], container["name"], container.get("image", ""), named=named
-    )
+    pod = Pod(metadata["namespace"], metadata["name"], container["name"], container.get("image", ""))
+    pod.named = named
     pod.is_init_container = container in (spec.get("initContainers") or ())
     pod.is_running, pod.has_crashed = "running" in state, _has_crashed(status)
     own_reason = (state.get("waiting") or state.get("terminated") or {}).get("reason")
-    pod.state = (
-        "Running" if pod.is_running else whole.get("reason") or own_reason or whole.get("phase", "Pending")
-    )
-    pod.last_exit = (
-        f"{ended.get('reason', 'Error')}, exit code {ended.get('exitCode')}" if pod.has_crashed else ""
-    )
+    reason = whole.get("reason") or own_reason or whole.get("phase", "Pending")
+    pod.state = "Running" if pod.is_running else reason
+    if pod.has_crashed:
+        pod.last_exit = f"{ended.get('reason', 'Error')}, exit code {ended.get('exitCode')}"
     pod.node, pod.runtime_class = spec.get("nodeName", ""), spec.get("runtimeClassName", "")
     pod.owner_kind, pod.owner = _owner(metadata)
-    pod.gpus, pod.has_claim = gpus_in(container), bool((container.get("resources") or {}).get("claims"))
-    pod.unschedulable = scheduling[0].get("message", "") if scheduling else ""
+    pod.gpus, pod.has_claim = gpus_in(container), bool(part(container, "resources").get("claims"))
+    pod.unschedulable = waits[0].get("message", "") if waits else ""
     pod.shm_bytes, pod.shm_volume = _shared_memory(spec, mounts)
     pod.home, pod.user = variables_of(container).get("HOME", ""), security.get("runAsUser")
     pod.has_read_only_root = bool(security.get("readOnlyRootFilesystem"))
@@ -117,10 +110,10 @@ def pod_of(document: Document, container: Document, named: bool) -> Pod:
 
 
 def _has_crashed(status: Document) -> bool:
-    state = status.get("state") or {}
+    state = part(status, "state")
     if "terminated" in state:
         return bool(state["terminated"].get("exitCode"))
-    last = (status.get("lastState") or {}).get("terminated") or {}
+    last = part(status, "lastState", "terminated")
     if not last.get("exitCode") or "running" not in state:
         return bool(last.get("exitCode"))
     since = datetime.now(UTC) - datetime.fromisoformat(state["running"]["startedAt"])
@@ -131,7 +124,7 @@ def _owner(metadata: Document) -> tuple[str, str]:
     owner = next((each for each in metadata.get("ownerReferences") or () if each.get("controller")), None)
     if owner is None:
         return "Pod", metadata["name"]
-    template = (metadata.get("labels") or {}).get("pod-template-hash")
+    template = part(metadata, "labels").get("pod-template-hash")
     if owner["kind"] == "ReplicaSet" and template:
         return "Deployment", owner["name"].removesuffix(f"-{template}")
     return owner["kind"], owner["name"]
@@ -142,4 +135,4 @@ def _shared_memory(spec: Document, mounts: list[Document]) -> tuple[int | None, 
     if not name:
         return None if spec.get("hostIPC") else DEFAULT_SHM_BYTES, ""
     volume: Document = next((each for each in spec.get("volumes") or () if each["name"] == name), {})
-    return quantity((volume.get("emptyDir") or {}).get("sizeLimit", "0")) or None, name
+    return quantity(part(volume, "emptyDir").get("sizeLimit", "0")) or None, name

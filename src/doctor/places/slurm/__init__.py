@@ -12,9 +12,8 @@ if TYPE_CHECKING:
     from doctor.model.options import Selection
     from doctor.model.snapshot.environment import Environment
     from doctor.model.snapshot.machine import Machine
+    from doctor.places.environment import EnvironmentPlace
     from doctor.progress import Progress
-    from doctor.repair.place import Place
-    from doctor.stack.context import CheckContext
     from doctor.transport.base import Transport
 
 
@@ -39,14 +38,10 @@ class Slurm(Provider):
 
         return scan_jobs(selection, on_machine)
 
-    def place(
-        self, parent: Transport, context: CheckContext, environment: Environment | None, seconds: float
-    ) -> Place | None:
+    def place_class(self, machine: Machine, environment: Environment) -> type[EnvironmentPlace]:
         from doctor.places.slurm.place import SharedEnvironment
 
-        if environment is None or environment.unreadable or environment.is_program:
-            return None
-        return SharedEnvironment(context, environment, seconds)
+        return SharedEnvironment
 
     def smoke_together(self, targets: Sequence[Diagnosis], seconds: float, progress: Progress) -> None:
         from doctor.places.slurm.collective import add_collective

@@ -1,9 +1,9 @@
 """Runs Slurm's commands on the login node, and reads what they say."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from doctor.model.errors import TransportError
+from doctor.model.structs import Frozen
 from doctor.model.text import shortened
 from doctor.transport.base import Completed, Transport
 
@@ -19,8 +19,7 @@ exec "$@"
 """
 
 
-@dataclass(frozen=True)
-class Client:
+class Client(Frozen):
     login: Transport
     seconds: float
 
@@ -40,10 +39,8 @@ class Client:
         completed = self.login.run(self.command(*words), seconds=self.seconds)
         if completed.status:
             raise TransportError(self.why_failed(program, completed))
-        rows = (
-            line.split("|", len(fields) - 1)
-            for line in completed.output.decode(errors="replace").splitlines()
-        )
+        lines = completed.output.decode(errors="replace").splitlines()
+        rows = (line.split("|", len(fields) - 1) for line in lines)
         return [row for row in rows if len(row) == len(fields)]
 
     def why_failed(self, program: str, completed: Completed) -> str:

@@ -16,9 +16,10 @@ from doctor.places.slurm.nodes import node_of
 from doctor.places.slurm.steps import StepTransport
 from doctor.progress import Progress
 from doctor.smoke import plan
+from doctor.smoke.asking import Interpreter
 from doctor.smoke.run import findings_in
 
-_STAGE = "collective"
+_STAGE, _CAUSE = "collective", "node-network"
 _ENTRY = "doctor.remote.smoke.launcher:main"
 _IMPORT_SECONDS = 240
 # Below the ports that Linux hands out by itself.
@@ -39,7 +40,7 @@ def add_collective(targets: Sequence[Diagnosis], seconds: float, progress: Progr
         result = _Collective(group, seconds, progress).run()
         for target in group:
             target.smoke = [*(target.smoke or ()), result]
-            target.adopt(finding for finding in result.findings if finding.cause == "node-network")
+            target.adopt(finding for finding in result.findings if finding.cause == _CAUSE)
         progress.stage(result)
 
 
@@ -58,12 +59,9 @@ class _Collective:
 
     def run(self) -> StageResult:
         stages = (stage for target in self._targets for stage in target.smoke or ())
-        if failed := next(
-            (s for s in stages if s.status == "failed" and s.stage in ("import", "inference")), None
-        ):
-            return StageResult(
-                _STAGE, "skipped", f"nothing is tried {self._between} while `{failed.stage}` fails"
-            )
+        if failed := [s.stage for s in stages if s.status == "failed" and s.stage in ("import", "inference")]:
+            why = f"nothing is tried {self._between} while `{failed[0]}` fails"
+            return StageResult(_STAGE, "skipped", why)
         try:
             results = self._attempt("")
             faults = {node: result for node, result in results.items() if result.status != "passed"}
@@ -82,47 +80,39 @@ class _Collective:
         node, target = next((n, t) for n, t in zip(self._nodes, self._targets, strict=True) if n.name == name)
         assert target.context and target.environment
         result = replace(first, status="failed", detail=f"Rank on {name}: {first.detail}")
-        result.findings = findings_in(
-            result, Check(_STAGE), node.transport, target.context, target.environment
-        )
-        others = [finding for finding in result.findings if finding.cause != "node-network"]
+        interpreter = Interpreter(node.transport, target.context, target.environment, self._progress)
+        result.findings = findings_in(result, Check(_STAGE), interpreter)
         if own:
             return result
         evidence = [f"on {each}: {fault.detail}" for each, fault in list(faults.items())[:4]]
-        summary = f"An all-reduce {self._between} fails, although torch works on each."
-        for remedy in _REMEDIES[:1] if self._why_cpu else _REMEDIES:
-            again = self._attempt(remedy)
-            if all(each.status == "passed" for each in again.values()):
-                settings = list(dict.fromkeys(each.detail for each in again.values()))
-                lines = (
-                    [f"export {settings[0]}"]
-                    if len(settings) == 1
-                    else [f"export {each.detail}   # on {where}" for where, each in again.items()]
-                )
-                fix = Offer(
-                    "node-network-by-hand", "manual", "Set this in the job's script.", instructions=lines
-                )
-                evidence.append(f"it works with {' or '.join(settings)}")
-                return replace(
-                    result, findings=[Finding("error", summary, evidence, cause="node-network", fixes=[fix])]
-                )
-        if any(finding.severity == "error" for finding in others):
+        if variables := self._remedy():
+            settings = list(dict.fromkeys(variables.values()))
+            lines = [f"export {setting}   # on {where}" for where, setting in variables.items()]
+            lines = lines if len(settings) > 1 else [f"export {settings[0]}"]
+            fixes = [
+                Offer(f"{_CAUSE}-by-hand", "manual", "Set this in the job's script.", instructions=lines)
+            ]
+            evidence.append(f"it works with {' or '.join(settings)}")
+        elif any(each.severity == "error" and each.cause != _CAUSE for each in result.findings):
             return result
-        fixes = [
-            fix for finding in result.findings if finding.cause == "node-network" for fix in finding.fixes
-        ]
-        evidence.append("it fails too on the interface that leads to the other nodes")
-        return replace(
-            result, findings=[Finding("error", summary, evidence, cause="node-network", fixes=fixes)]
-        )
+        else:
+            fixes = [fix for each in result.findings if each.cause == _CAUSE for fix in each.fixes]
+            evidence.append("it fails too on the interface that leads to the other nodes")
+        summary = f"An all-reduce {self._between} fails, although torch works on each."
+        return replace(result, findings=[Finding("error", summary, evidence, cause=_CAUSE, fixes=fixes)])
+
+    def _remedy(self) -> dict[str, str]:
+        """The variables with which it works, for each node. Empty where none helps."""
+        for remedy in _REMEDIES[:1] if self._why_cpu else _REMEDIES:
+            results = self._attempt(remedy)
+            if all(each.status == "passed" for each in results.values()):
+                return {node: each.detail for node, each in results.items()}
+        return {}
 
     def _attempt(self, remedy: str) -> dict[str, StageResult]:
         """A rank that passes with a remedy gives its variables as the detail."""
-        names, job, environment = (
-            [node.name for node in self._nodes],
-            self._nodes[0].job,
-            self._targets[0].environment,
-        )
+        names = [node.name for node in self._nodes]
+        job, environment = self._nodes[0].job, self._targets[0].environment
         assert environment
         rows = job.client.rows("sinfo", "--all", "--Node", f"--nodes={','.join(names)}", fields=["%N", "%o"])
         addresses = {row[0]: row[1] for row in rows}
@@ -139,9 +129,8 @@ class _Collective:
         request = {"python": environment.python, "parts": [asdict(part)], "inputs": inputs, "overlay": ""}
         step = StepTransport(job, names, self._nodes[0].pythons)
         results = {}
-        for name, reply in step.call_all(
-            _ENTRY, request, part.seconds + 30, self._progress.checkpoint
-        ).items():
+        replies = step.call_all(_ENTRY, request, part.seconds + 30, self._progress.checkpoint)
+        for name, reply in replies.items():
             if isinstance(reply, TransportError):
                 raise TransportError(f"{name}: {reply}")
             try:

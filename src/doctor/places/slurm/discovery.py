@@ -5,12 +5,12 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from doctor.model.address import Address
 from doctor.model.errors import DoctorError, TransportError, UsageError
 from doctor.model.options import Selection
 from doctor.model.snapshot.machine import Machine
+from doctor.model.structs import Struct
 from doctor.places.login import login_address, login_transport
 from doctor.places.provider import OnMachine
 from doctor.places.scanning import lacking, scan_inside
@@ -27,8 +27,7 @@ _HEAD_START_SECONDS = 5
 _own_jobs: dict[Address, dict[tuple[str, ...], OwnJob]] = defaultdict(dict)
 
 
-@dataclass
-class _Request:
+class _Request(Struct):
     """A job, or why there is none."""
 
     address: Address
@@ -66,12 +65,8 @@ class _Scan:
         flags = self._selection.host_flags
         if flags.get("srun") and not flags.get("slurm"):
             raise UsageError("--srun goes with --slurm. A running job has its options already.")
-        typed = [
-            (kind, name.strip())
-            for kind in ("slurm", "job")
-            for each in flags.get(kind, ())
-            for name in each.split(",")
-        ]
+        given = ((kind, each) for kind in ("slurm", "job") for each in flags.get(kind, ()))
+        typed = [(kind, name.strip()) for kind, each in given for name in each.split(",")]
         for kind, name in dict.fromkeys(typed):
             address = self._login.inside(kind, name)
             try:
@@ -94,9 +89,8 @@ class _Scan:
             request.job.running_id()
         except TransportError as error:
             name = request.address.name("job") or request.title
-            machine = Machine(
-                self._unique(request.title), name, "job", None, request.address, unreachable=str(error)
-            )
+            own = self._unique(request.title)
+            machine = Machine(own, name, "job", None, request.address, unreachable=str(error))
             self._on_machine(machine)
             return [machine]
         members = [self._node(request.job, request.address, name) for name in request.job.nodes]
@@ -122,13 +116,8 @@ class _Scan:
             # A second job on a node would wait for the GPU that the first one holds.
             job = next((each for each in held.values() if each.nodes == wanted.nodes), None)
             job = job or held.setdefault(tuple(wanted.options), OwnJob(self._client, wanted.options))
-            yield _Request(
-                address.inside("node", title) if is_part else address,
-                title,
-                None if wanted.refusal else job,
-                wanted.refusal,
-                wanted.can_start,
-            )
+            address = address.inside("node", title) if is_part else address
+            yield _Request(address, title, None if wanted.refusal else job, wanted.refusal, wanted.can_start)
 
     def _of_job(self, typed: str) -> Iterator[_Request]:
         jobs = running_jobs(self._client, typed)

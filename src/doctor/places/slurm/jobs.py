@@ -75,13 +75,11 @@ def _gpus_by_node(details: str) -> dict[str, int]:
     """Empty for a job that asked for its GPUs by the node, which any step can inherit."""
     if not re.search(r"TresPer(Job|Task)=\S*gpu", details):
         return {}
-    return {
-        node: sum(
-            len(nodes_in(f"gpu[{indexes}]")) for indexes in re.findall(r"gpu[^(,]*\(IDX:([\d,-]+)\)", gres)
-        )
-        for names, gres in re.findall(r" Nodes=(\S+) CPU_IDs=\S+ Mem=\S+ GRES=(\S*)", details)
-        for node in nodes_in(names)
-    }
+    counts: dict[str, int] = {}
+    for names, gres in re.findall(r" Nodes=(\S+) CPU_IDs=\S+ Mem=\S+ GRES=(\S*)", details):
+        ranges = re.findall(r"gpu[^(,]*\(IDX:([\d,-]+)\)", gres)
+        counts |= dict.fromkeys(nodes_in(names), sum(len(nodes_in(f"gpu[{each}]")) for each in ranges))
+    return counts
 
 
 def running_jobs(client: Client, typed: str) -> list[Job]:
@@ -169,22 +167,13 @@ class OwnJob(Job):
             if self._is_queued and not reasons and time.monotonic() - began > _QUIET_SECONDS:
                 reasons.append(self._queue_reason())
                 if re.search(_HOPELESS, reasons[0]):
-                    raise _HopelessError(
-                        f"Slurm would never start this job{reasons[0]}. --srun changes what it asks for."
-                    )
+                    hint = "--srun changes what it asks for."
+                    raise _HopelessError(f"Slurm would never start this job{reasons[0]}. {hint}")
                 notify(f"Job {self.id} waits in the queue{reasons[0]}, for up to {client.seconds:g} s.")
 
         same_nodes = [f"--nodelist={','.join(self.nodes)}"] if self.nodes else []
-        srun = [
-            "srun",
-            "--job-name=doctor",
-            "--mpi=none",
-            *self._options,
-            *same_nodes,
-            "/bin/sh",
-            "-c",
-            _HOLD,
-        ]
+        srun = ["srun", "--job-name=doctor", "--mpi=none", *self._options, *same_nodes]
+        srun += ["/bin/sh", "-c", _HOLD]
         command = client.login.wrap(client.command("/bin/sh", "-c", _TIED_TO_INPUT, "sh", *srun))
         self._holder = holder = Process("srun", command, on_error_line=hear, on_wait=show_waiting)
         try:

@@ -65,18 +65,15 @@ def node_of(machine: Machine) -> Node:
 def sharing(node: Node, environment: Environment) -> list[Node]:
     """The nodes that have the same files, this one among them, in the same order for each."""
     identity = node.identities.get(environment.name)
-    found = [
-        each for each in _known.values() if identity and each.identities.get(environment.name) == identity
-    ]
-    return sorted(found, key=lambda each: each.machine.id) if node in found else [node]
+    found = [each for each in _known.values() if each.identities.get(environment.name) == identity]
+    return sorted(found, key=lambda each: each.machine.id) if identity and node in found else [node]
 
 
 def note_scan(machines: Sequence[Machine]) -> None:
     """The nodes of the same partitions and jobs that this scan did not get are forgotten."""
+    missed = [machine for machine in machines if machine.kind == "job" and machine.unreachable]
     for origin in {_origin(machine.address) for machine in machines}:
-        _missed[origin] = [
-            m.id for m in machines if m.kind == "job" and m.unreachable and _origin(m.address) == origin
-        ]
+        _missed[origin] = [machine.id for machine in missed if _origin(machine.address) == origin]
         for address in _known.keys() - {machine.address for machine in machines}:
             if _origin(address) == origin:
                 del _known[address]

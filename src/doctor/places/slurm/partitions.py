@@ -3,10 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from doctor.knowledge.gpus import find_model
 from doctor.model.errors import UsageError
+from doctor.model.structs import Frozen
 from doctor.model.text import did_you_mean
 from doctor.places.slurm.client import Client
 from doctor.transport.host_ranges import fold
@@ -22,8 +22,7 @@ _OLDEST_SLURM = (22, 5)
 _CHOOSES_NODES = r"--nodelist|--nodes|--constraint|--exclude|--reservation|-[wNCx]"
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(Frozen):
     """One job."""
 
     # The nodes that it may get.
@@ -37,8 +36,7 @@ class Wanted:
     own_gres: str = ""
 
 
-@dataclass(frozen=True)
-class _Node:
+class _Node(Frozen):
     name: str
     # The type of each kind of GPU that Slurm counts there; "" for one that has no type.
     gpu_types: list[str]
@@ -51,14 +49,10 @@ class _Node:
 def jobs_for(
     client: Client, partition: str, named: Sequence[str], own_options: Sequence[str]
 ) -> list[Wanted]:
-    rows = client.rows(
-        "sinfo", "--Node", f"--partition={partition}", fields=["%N", "%G", "%f", "%T", "%l", "%E"]
-    )
+    rows = _of_nodes(client, partition, "%N", "%G", "%f", "%T", "%l", "%E")
     if not rows:
-        known = [name for (name,) in client.rows("sinfo", fields=["%R"])]
-        raise UsageError(
-            f"Slurm has no partition {partition}. {did_you_mean(partition, known)}`sinfo` lists them."
-        )
+        hint = did_you_mean(partition, [name for (name,) in client.rows("sinfo", fields=["%R"])])
+        raise UsageError(f"Slurm has no partition {partition}. {hint}`sinfo` lists them.")
     nodes = {row[0]: _node(*row) for row in rows}
     if strangers := [name for name in named if name not in nodes]:
         raise UsageError(f"The partition {partition} has no node {strangers[0]}.")
@@ -87,10 +81,9 @@ def jobs_for(
                 "Start a job yourself, and name it with --job."
             )
         is_second = gpu_type and any(node.gpu_types[0] != gpu_type for node in members)
+        own_gres = "".join(gres) if is_second else ""
         options = [*common, *choice, *own_options, *gres]
-        return Wanted(
-            names, options, refusal, bool(free.intersection(names)), "".join(gres) if is_second else ""
-        )
+        return Wanted(names, options, refusal, bool(free.intersection(names)), own_gres)
 
     if named:
         return [job([nodes[n]], next(iter(nodes[n].gpu_types), None), [f"--nodelist={n}"]) for n in named]
@@ -103,22 +96,24 @@ def jobs_for(
             kinds[own_type, () if own_type else node.gpu_features].append(node)
     jobs = []
     for (gpu_type, _), members in kinds.items():
-        others = (
-            sorted(nodes.keys() - {node.name for node in members}) if len(kinds) > 1 and not gpu_type else []
-        )
-        jobs.append(job(members, gpu_type, [f"--exclude={fold(others)}"] if others else []))
+        others = sorted(nodes.keys() - {node.name for node in members})
+        must_exclude = others and len(kinds) > 1 and not gpu_type
+        jobs.append(job(members, gpu_type, [f"--exclude={fold(others)}"] if must_exclude else []))
     return jobs
+
+
+def _of_nodes(client: Client, partition: str, *fields: str) -> list[list[str]]:
+    return client.rows("sinfo", "--Node", f"--partition={partition}", fields=list(fields))
 
 
 def _memory_options(client: Client, partition: str) -> list[str]:
     """None where the site's default is enough, or follows the GPU."""
-    settings = client.output("scontrol", "show", "partition", partition) + client.output(
-        "scontrol", "show", "config"
-    )
+    settings = client.output("scontrol", "show", "partition", partition)
+    settings += client.output("scontrol", "show", "config")
     default = re.search(r"DefMemPer(?:CPU|Node) *= *(\d+)", settings)
     if not default or "PerGPU=" in settings:
         return []
-    sizes = client.rows("sinfo", "--Node", f"--partition={partition}", fields=["%m"])
+    sizes = _of_nodes(client, partition, "%m")
     limits = map(int, re.findall(r"MaxMemPerNode *= *([1-9]\d*)", settings))
     wanted = min([_MEMORY, *limits, *(int(size) // 2 for (size,) in sizes if size.isdecimal())])
     return [f"--mem={wanted}M"] if 0 < int(default[1]) < wanted else []
@@ -128,16 +123,14 @@ def _with_a_free_gpu(client: Client, partition: str) -> set[str]:
     def count(gres: str) -> int:
         return sum(map(int, re.findall(r"gpu(?::[^:,]*){0,2}:(\d+)(?:[(,]|$)", gres.strip())))
 
-    rows = client.rows("sinfo", "--Node", f"--partition={partition}", fields=["NodeList", "Gres", "GresUsed"])
+    rows = _of_nodes(client, partition, "NodeList", "Gres", "GresUsed")
     return {name for name, gres, used in rows if count(used) < count(gres)}
 
 
 def _node(name: str, gres: str, features: str, state: str, _limit: str, reason: str) -> _Node:
     # gpu:4, gpu:a100:4(S:0-1)
     entries = (entry.split(":") for entry in re.sub(r"\([^)]*\)|:no_consume", "", gres).split(","))
-    types = [
-        parts[1] if len(parts) > 2 else "" for parts in entries if parts[0] == "gpu" and parts[-1] != "0"
-    ]
+    types = [each[1] if len(each) > 2 else "" for each in entries if each[0] == "gpu" and each[-1] != "0"]
     why = f" ({reason})" if reason not in ("", "none") else ""
     trouble = f"{state.rstrip('*~#!%$@^-')}{why}" if re.match(_OUT_OF_SERVICE, state) else ""
     if trouble and not re.match(_OUT_OF_SERVICE, state.rstrip("*")):

@@ -5,11 +5,11 @@ from functools import cached_property
 
 from doctor.diagnose.diagnosis import Diagnosis, Report
 from doctor.knowledge.cuda import numbers
-from doctor.model.errors import DoctorError, TransportError
+from doctor.model.errors import DoctorError, TransportError, UsageError
 from doctor.model.findings import Finding, Offer
 from doctor.model.results import PastRun, StageResult
 from doctor.model.snapshot.environment import Environment
-from doctor.model.snapshot.machine import Machine, Snapshot
+from doctor.model.snapshot.machine import Snapshot
 from doctor.model.text import listed
 from doctor.places.environment import EnvironmentPlace
 from doctor.places.slurm import nodes
@@ -19,21 +19,22 @@ from doctor.repair.change import Change, NotApplicableError
 from doctor.repair.place import Plan
 from doctor.smoke.run import run_smoke
 from doctor.stack.context import CheckContext
+from doctor.transport.base import Transport
 from doctor.transport.host_ranges import fold
 from doctor.transport.probe_request import request_for
 
 
 class SharedEnvironment(EnvironmentPlace):
-    def __init__(self, context: CheckContext, environment: Environment, seconds: float) -> None:
+    def __init__(
+        self, transport: Transport, context: CheckContext, environment: Environment, seconds: float
+    ) -> None:
+        super().__init__(transport, context, environment, seconds)
         self._node = nodes.node_of(context.machine)
-        super().__init__(self._node.transport, context, environment, seconds)
         others = nodes.sharing(self._node, environment)
         # The same from every node, so that it is one place.
         self.id = others[0].machine.id_of(environment)
-        self._nodes = {
-            node.machine.id_of(environment): node
-            for node in sorted(others, key=lambda n: n is not self._node)
-        }
+        others.sort(key=lambda node: node is not self._node)
+        self._nodes = {node.machine.id_of(environment): node for node in others}
 
     def own_targets(self, report: Report) -> list[Diagnosis]:
         found = {target.id: target for target in report.targets if target.id in self._nodes}
@@ -43,10 +44,10 @@ class SharedEnvironment(EnvironmentPlace):
         request = request_for([self.environment.python], self.seconds)
         machines = []
         for node, probed in nodes.probe_all(list(self._nodes.values()), request).items():
-            if not isinstance(probed, Machine) or probed.unreachable:
-                raise TransportError(
-                    f"{node.name}: {probed.unreachable if isinstance(probed, Machine) else probed}"
-                )
+            if isinstance(probed, UsageError):
+                raise TransportError(f"{node.name}: {probed}")
+            if probed.unreachable:
+                raise TransportError(f"{node.name}: {probed.unreachable}")
             machines.append(probed)
         return Snapshot(machines)
 
@@ -59,11 +60,10 @@ class SharedEnvironment(EnvironmentPlace):
         stages: list[StageResult] = []
         for target in kinds.values():
             assert target.context and target.environment
-            node, is_first = self._nodes[target.id], not stages
+            node = self._nodes[target.id]
+            suffix = f" ({node.name})" if stages else ""
             results = run_smoke(node.transport, target.context, target.environment, command, progress)
-            stages += [
-                each if is_first else replace(each, stage=f"{each.stage} ({node.name})") for each in results
-            ]
+            stages += [replace(result, stage=result.stage + suffix) for result in results]
         return stages
 
     def plan(self, target: Diagnosis, finding: Finding, offer: Offer, progress: Progress) -> Plan:
@@ -80,9 +80,8 @@ class SharedEnvironment(EnvironmentPlace):
             raise NotApplicableError(f"{error} The nodes that share it have {gpus}.", error.notes) from error
         names = list(dict.fromkeys(node.name for node in self._nodes.values()))
         if len(names) > 1:
-            plan.changes.append(
-                Change([], notes=[f"{fold(names)} share this environment, so it is changed once."])
-            )
+            note = f"{fold(names)} share this environment, so it is changed once."
+            plan.changes.append(Change([], notes=[note]))
         if missed := nodes.missed_beside(self._node):
             why = f"{','.join(missed)} could not be scanned, and may share this environment with another GPU."
             plan.changes.append(Change([], disruptive=why))

@@ -23,9 +23,6 @@ class StepTransport(Transport):
         self.job, self.nodes, self._pythons = job, list(nodes), pythons
         self.name = nodes[0] if len(nodes) == 1 else f"job {job.id}"
 
-    def wrap(self, command: Sequence[str]) -> list[str]:
-        return self._wrap(command)
-
     def python(self) -> list[str]:
         return remote_shell.some_python(self._pythons)
 
@@ -48,9 +45,9 @@ class StepTransport(Transport):
 
         last_words, why = dict[str, str](), ""
         try:
-            command = self._wrap(["/bin/sh", "-c", _SAYING_WHERE, "sh", *payload.command(self)], "--label")
+            command = self.wrap(["/bin/sh", "-c", _SAYING_WHERE, "sh", *payload.command(self)], "--label")
             with Process(self.name, command, on_wait=on_wait) as step:
-                completed = step.finish(payload.pack(entry, request, False), seconds + _LAUNCH_SECONDS, take)
+                completed = step.finish(payload.pack(entry, request), seconds + _LAUNCH_SECONDS, take)
             for task, text in re.findall(r"(?m)^ *(\d+): (.+)", completed.errors):
                 last_words[node_of_task.get(task.encode(), "")] = text
             if completed.status:
@@ -67,17 +64,11 @@ class StepTransport(Transport):
                 replies[node] = error
         return replies
 
-    def _wrap(self, command: Sequence[str], *more: str) -> list[str]:
+    def wrap(self, command: Sequence[str], *more: str) -> list[str]:
         count, client = len(self.nodes), self.job.client
-        srun = [
-            *("srun", f"--jobid={self.job.running_id()}", "--overlap", "--job-name=doctor", "--quiet"),
-            *(
-                f"--nodes={count}",
-                f"--ntasks={count}",
-                "--ntasks-per-node=1",
-                f"--nodelist={','.join(self.nodes)}",
-            ),
-            # One node that fails or is slow must not end the others.
-            *("--kill-on-bad-exit=0", "--wait=0", "--mpi=none", "--cpu-bind=none", "--export=ALL", *more),
-        ]
+        srun = ["srun", f"--jobid={self.job.running_id()}", "--overlap", "--job-name=doctor", "--quiet"]
+        srun += [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"]
+        srun += [f"--nodelist={','.join(self.nodes)}", "--mpi=none", "--cpu-bind=none", "--export=ALL", *more]
+        # One node that fails or is slow must not end the others.
+        srun += ["--kill-on-bad-exit=0", "--wait=0"]
         return client.login.wrap(client.command(*srun, *self.job.gpu_options(self.nodes), *command))

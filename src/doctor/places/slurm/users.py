@@ -1,9 +1,8 @@
 """Finds the person's running jobs that use an environment."""
 
-from dataclasses import dataclass
-
 from doctor.model.errors import TransportError
 from doctor.model.snapshot.environment import Environment
+from doctor.model.structs import Frozen
 from doctor.model.text import listed
 from doctor.places.slurm.client import nodes_in
 from doctor.places.slurm.jobs import Job, own_job_ids
@@ -15,8 +14,7 @@ _ENTRY = "doctor.remote.system.sharing:users_in_job"
 _MOST_JOBS = 64
 
 
-@dataclass(frozen=True)
-class Users:
+class Users(Frozen):
     # Set when a job uses it.
     refusal: str = ""
     # Set when one may, which could not be asked.
@@ -29,9 +27,8 @@ def users_of(environment: Environment, own: Job) -> Users:
     request = {"prefix": environment.prefix if environment.kind != "system" else "", "site": environment.site}
 
     def ask(job: Job) -> dict[str, object]:
-        replies = StepTransport(job, job.nodes, [environment.python]).call_all(
-            _ENTRY, request, client.seconds
-        )
+        step = StepTransport(job, job.nodes, [environment.python])
+        replies = step.call_all(_ENTRY, request, client.seconds)
         has_failed = any(isinstance(reply, TransportError) for reply in replies.values())
         return {} if has_failed and job.why_ended() else replies
 

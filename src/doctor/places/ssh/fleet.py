@@ -28,9 +28,8 @@ class FleetScan:
         self, names: list[str], selection: Selection, on_machine: OnMachine, connect_seconds: float
     ) -> None:
         self._selection, self._on_machine = selection, on_machine
-        self._question = Question(
-            PROBE_ENTRY, host_request(selection, True), connect_seconds, selection.fanout
-        )
+        request = host_request(selection, asks_engine=True)
+        self._question = Question(PROBE_ENTRY, request, connect_seconds, selection.fanout)
         self._machines: dict[str, list[Machine]] = {name: [] for name in names}
         self._pool = Pool(strict=True)
         self._kept = set(names[:_KEPT_CONNECTIONS])
@@ -68,10 +67,9 @@ class FleetScan:
         if is_done:
             self._complete(name, reply)
         else:
-            self._threads.append(
-                threading.Thread(target=self._complete_in_turn, args=(name, reply), daemon=True)
-            )
-            self._threads[-1].start()
+            thread = threading.Thread(target=self._complete_in_turn, args=(name, reply), daemon=True)
+            self._threads.append(thread)
+            thread.start()
 
     def _complete_in_turn(self, name: str, reply: Any) -> None:
         with self._turns:
@@ -82,9 +80,8 @@ class FleetScan:
         try:
             if isinstance(reply, DoctorError):
                 raise reply
-            self._machines[name] = scan_inside(
-                transport, with_facts(host, self._pool.share(reply)), self._selection, self._on_machine
-            )
+            probed = with_facts(host, self._pool.share(reply))
+            self._machines[name] = scan_inside(transport, probed, self._selection, self._on_machine)
             return
         except UsageError as error:
             host = lacking(transport, host, self._selection, str(error))

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from dataclasses import replace
 
 from doctor.model.address import Address
 from doctor.model.errors import DoctorError, UsageError
@@ -47,7 +46,7 @@ def scan_hosts(selection: Selection, on_machine: OnMachine) -> list[Machine]:
     try:
         transport.open(_seconds_to_connect(selection))
         left = max(selection.seconds - int(time.monotonic() - started), min(selection.seconds, 1))
-        return scan_host(transport, host, replace(selection, seconds=left), on_machine)
+        return scan_host(transport, host, selection._replace(seconds=left), on_machine)
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from error
     except DoctorError as error:

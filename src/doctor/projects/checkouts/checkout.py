@@ -8,11 +8,12 @@ from pathlib import Path
 from doctor.projects.checkouts.code import Code
 from doctor.projects.checkouts.dates import date_of
 from doctor.projects.checkouts.wishes import wishes_of
-from doctor.projects.files.declared import Install
+from doctor.projects.files.declared import Install, Source
 from doctor.projects.files.opening import read_project
 from doctor.projects.files.texts import Files
 from doctor.projects.resolving import Resolver
 from doctor.repair.search.releases import Releases
+from doctor.repair.wheels.resolving import name_in
 
 
 class Checkout:
@@ -24,11 +25,16 @@ class Checkout:
         folder = self.declared.folder.absolute()
         self.folder: Path = (folder.parent if folder.name in ("requirements", "docker") else folder).resolve()
         self.day, self.why_that_day = (as_of, "--as-of") if as_of else date_of(self.folder)
-        self.code = Code(self.folder)
+        self.code = Code(self.declared.home.resolve() if self.declared.home else self.folder, self.folder)
 
     @cached_property
     def wished(self) -> Install:
         return wishes_of(self.declared, self.code.distributions)
+
+    def source_of(self, requirement: str) -> Source | None:
+        """The address from which the project takes a package. The index's package of that name may be another one."""
+        named = {name_in(each.name or each.address.rpartition("/")[2]): each for each in self.wished.sources}
+        return named.get(name_in(requirement))
 
     def day_on(self, resolver: Resolver) -> datetime | None:
         """None where the index gives no dates, since uv would then take nothing from it."""

@@ -10,17 +10,16 @@ from pathlib import Path
 from doctor.knowledge.modules import distribution_of, module_named
 from doctor.projects.checkouts.dates import files_in
 from doctor.projects.checkouts.uses import Use, Uses, uses_in
+from doctor.projects.files import readme
 from doctor.projects.files.texts import Files
 
 _MOST_ENTRIES = 6
 # Among the folders that Python looks in, it stands for those that the code adds.
 _ANYWHERE = Path("/dev/null")
-_STARTED = re.compile(
-    r"(?:\bpython3?|\btorchrun|\baccelerate launch|\bdeepspeed|\bstreamlit run|\bgradio)[ \t]"
-    r"(?:[^\n`]*?[ \t])??(?:-m (?P<module>[\w.]+)|(?P<file>[\w./-]+\.py))\b"
-)
 _LIKELY = re.compile(r"app|main|server|webui|demo|infer|run|generate|predict|sample|txt2")
-_NO_ENTRY = re.compile(r"setup|conftest|noxfile|hubconf|_.*|test.*|.*(?:install|download|convert|prepare).*")
+_NO_ENTRY = re.compile(
+    r"setup|conf|conftest|noxfile|hubconf|_.*|test.*|.*(?:install|download|convert|prepare).*"
+)
 
 
 @dataclass
@@ -36,20 +35,23 @@ class Entry:
     unread: list[str] = field(default_factory=list)
     # The modules of its own packages that have no Python file, each with the path that a build would give it.
     unbuilt: dict[Use, Path] = field(default_factory=dict)
+    # The folder of the checkout that it imports from, and that Python does not look in by itself.
+    path: Path | None = None
 
 
 class Code:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, top: Path | None = None) -> None:
+        """`top` is the checkout, where the project lies in a subfolder of it."""
+        self.folder, self._top = folder, top or folder
         self._uses: dict[Path, Uses | None] = {}
         self._roots = [folder, folder / "src", folder / "python"]
 
     @cached_property
     def entries(self) -> list[Entry]:
         """The likeliest first."""
-        named = [*self._commands(), *self._in_readme()]
+        named, libraries = [*self._commands(), *self._in_readme()], list(self._libraries())
         found: dict[Path, Entry] = {}
-        for entry in (*(named or self._scripts()), *self._libraries()):
+        for entry in (*(named or self._scripts(bool(libraries))), *libraries):
             found.setdefault(entry.file, entry)
         entries = list(map(self._traced, sorted(found.values(), key=_rank)[: 3 * _MOST_ENTRIES]))
         return sorted(entries, key=_weakness)[:_MOST_ENTRIES]
@@ -74,13 +76,16 @@ class Code:
                 yield Entry(file, [name], is_command=True)
 
     def _in_readme(self) -> Iterator[Entry]:
-        for readme in self.folder.glob("[Rr][Ee][Aa][Dd][Mm][Ee].md"):
-            for found in _STARTED.finditer(Files().text(readme).replace("\\\n", " ")):
-                module = found["module"] or ""
-                file = self._file_of(f"{module}.__main__", self._roots) or self._file_of(module, self._roots)
-                file = file if module else self.folder / found["file"]
-                if file in self._python_files and (module or not _NO_ENTRY.fullmatch(file.stem)):
-                    yield Entry(file, ["-m", module] if module else [str(file.relative_to(self.folder))])
+        for folder in dict.fromkeys([self.folder, self._top]):
+            for words in readme.starts(Files(), folder):
+                if words[0] == "-m":
+                    modules = (f"{words[1]}.__main__", words[1])
+                    if file := next(filter(None, (self._file_of(m, self._roots) for m in modules)), None):
+                        yield Entry(file, words)
+                    continue
+                for file in (self.folder / words[0], folder / words[0]):
+                    if file in self._python_files and not _NO_ENTRY.fullmatch(file.stem):
+                        yield Entry(file, [str(file.relative_to(self.folder))])
 
     def _libraries(self) -> Iterator[Entry]:
         if (self.folder / "__init__.py").is_file() and self.folder.parent.name == "custom_nodes":
@@ -90,22 +95,27 @@ class Code:
                 if not re.fullmatch(r"tests?|docs|examples|scripts|tools|benchmarks?", file.parent.name):
                     yield Entry(file, ["-c", f"import {file.parent.name}"], is_library=True)
 
-    def _scripts(self) -> list[Entry]:
+    def _scripts(self, has_library: bool) -> list[Entry]:
         paths = [each for each in self._python_files if not _NO_ENTRY.fullmatch(each.stem)]
         near = [each for each in paths if each.parent == self.folder]
-        near = near or [each for each in paths if each.parent.parent == self.folder]
+        near = near or [
+            each
+            for each in paths
+            if each.parent.parent == self.folder and not _NO_ENTRY.fullmatch(each.parent.name)
+        ]
         programs = [
             each for each in near if _LIKELY.search(each.stem) or (self._read(each) or Uses()).is_program
         ]
-
-        return [Entry(each, [str(each.relative_to(self.folder))]) for each in programs or near]
+        chosen = programs if programs or has_library else near
+        return [Entry(each, [str(each.relative_to(self.folder))]) for each in chosen]
 
     def _traced(self, entry: Entry) -> Entry:
         is_script = entry.words[-1:] == [str(entry.file.relative_to(self.folder))]
         roots = [entry.file.parent, *self._roots] if is_script else self._roots
         above = (each / "__init__.py" for each in entry.file.parents if self.folder in each.parents)
         waiting = [*([] if is_script else filter(Path.is_file, above)), entry.file]
-        patched: set[str] = set()
+        seen, patched = set(waiting), set[str]()
+        usual = entry.file.parent if is_script else self.folder
         for file in waiting:
             if (uses := self._read(file)) is None:
                 entry.unread.append(str(file.relative_to(self.folder)))
@@ -119,8 +129,14 @@ class Code:
                 uses.on_start if file == entry.file and not entry.is_library else []
             ):
                 own = self._own_files(use, file, roots)
-                waiting += [each for each in own or () if each not in waiting]
-                entry.needs += [use] if own is None else []
+                if own is None:
+                    entry.needs.append(use)
+                    continue
+                waiting += [each for each in own if each not in seen]
+                seen.update(own)
+                if own and _ANYWHERE not in roots and use.top and usual not in self._holders.get(use.top, []):
+                    holders = (each for each in self._roots if each in self._holders.get(use.top, []))
+                    entry.path = entry.path or next(holders, None)
                 if own and own[-1].name == "__init__.py":
                     last = use.module.rpartition(".")[2]
                     if last and last not in own[-1].parts and not (own[-1].parent / last).is_dir():

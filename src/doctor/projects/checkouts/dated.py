@@ -27,6 +27,7 @@ from doctor.stack.torch_choice import Hardware, choices, unsuited, why_none
 _FOLLOWED_WITHIN = timedelta(days=45)
 _MOST_RELAXED = 40
 _MOST_BUILDS = 8
+_CONTRADICTED = "Another of its requirements contradicts this one."
 # PyPI's builds before the table's first: the last release that each holds for, and the newest GPU that it runs on.
 # Source: the -gencode flags in torch/include/ATen/cuda/CUDAConfig.h of torch 1.12.1 and 2.0.1.
 _EARLY_BUILDS = (((1, 12), 75), ((2, 0), 89))
@@ -247,34 +248,36 @@ class DatedSet:
             self._lift(too_new)
             return True
         for line in (each for each in install.lines if each.name not in install.settings.get("sources", {})):
-            is_absent = f" {line.name} was not found in the package registry" in said
-            if is_absent or (line.requirement.specifier and f"there is no version of {line.name}=" in said):
-                self.reasons[line.name] = f"The index has no such {'package' if is_absent else 'release'}."
-                rest = [each for each in install.lines if each.name != line.name]
-                install.lines = rest + ([] if is_absent else Install.of([line.name]).lines)
+            if f" {line.name} was not found in the package registry" in said:
+                self.reasons[line.name] = "The index has no such package."
+                install.lines = [each for each in install.lines if each.name != line.name]
                 return True
-        for line in (
-            each for each in install.lines if each.name in FOLLOWS_TORCH and each.requirement.specifier
-        ):
-            if f"{line.name}{line.requirement.specifier} depends on torch" in said:
-                self.reasons[line.name] = "It does not go with the project's torch."
-                install.lines = [each for each in install.lines if each is not line] + Install.of(
-                    [line.name]
-                ).lines
-                return True
+            if line.requirement.specifier and f"there is no version of {line.name}=" in said:
+                return self._unpin(line, "The index has no such release.")
+        pinned = [each for each in install.lines if each.requirement.specifier]
+        needs = dict(re.findall(r"([\w.-]+)(?:[=<>~!]\S*)? depends? on ([\w.-]+)", said))
+        blamed = [each for each in pinned if each.name in needs]
+        for line in blamed:
+            if line.name in FOLLOWS_TORCH and needs[line.name] == "torch":
+                return self._unpin(line, "It does not go with the project's torch.")
         # pip once installed requirements that contradict each other, and took the line that names the package.
         overridden = {line.name for line in install.overrides}
-        named = [
-            e
-            for e in install.lines
-            if e.name not in overridden and re.search(rf"(?:depends on|and) {e.name}[=<>~!]", said)
-        ]
-        for line in [each for each in named if each.requirement.specifier][-1:]:
-            self.reasons[line.name] = "Another of its requirements contradicts this one."
-            install.overrides = [*install.overrides, line]
-            install.constraints = [each for each in install.constraints if each.name != line.name]
-            return True
-        return False
+        for line in reversed(pinned):
+            if line.name not in overridden and re.search(rf"(?:depends on|and) {line.name}[=<>~!]", said):
+                self.reasons[line.name] = _CONTRADICTED
+                install.overrides = [*install.overrides, line]
+                install.constraints = [each for each in install.constraints if each.name != line.name]
+                return True
+        # Two pins need different versions of a third package.
+        others = [line for line in blamed if line.name != "torch"]
+        return len(others) > 1 and self._unpin(others[-1], _CONTRADICTED)
+
+    def _unpin(self, line: Line, why: str) -> bool:
+        self.reasons[line.name] = why
+        install, unpinned = self.install, Install.of([line.name]).lines
+        install.lines = [each for each in install.lines if each.name != line.name] + unpinned
+        install.overrides = [each for each in install.overrides if each.name != line.name]
+        return True
 
     def _override(self, versions: dict[str, str]) -> None:
         install = self.install

@@ -16,7 +16,16 @@ _SECONDS = 1800
 def make_environment(step_context: StepContext, version: str, prefix: Path) -> None:
     python = _find(version) or _from_uv(step_context, version) or _from_conda_forge(step_context, version)
     step_context.progress.step(f"Making {prefix} with {python}")
-    _uv("venv", "--no-project", f"--python={python}", str(prefix))
+    try:
+        prefix.mkdir()
+    except OSError as error:
+        raise DoctorError(f"{prefix} cannot be made: {error.strerror}.") from None
+    try:
+        _uv("venv", "--no-project", f"--python={python}", str(prefix))
+    except BaseException:
+        # Half an environment would stand in the way of the next try.
+        shutil.rmtree(prefix, ignore_errors=True)
+        raise
 
 
 def _find(version: str) -> str | None:

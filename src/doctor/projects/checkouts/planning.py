@@ -6,10 +6,12 @@ from datetime import datetime
 from pathlib import Path
 from urllib.parse import unquote
 
+from doctor.diagnose.engine import diagnose
 from doctor.knowledge.torch_builds import COMPANIONS, FOLLOWS_TORCH, builds
 from doctor.model.errors import DoctorError, TransportError
 from doctor.model.resolution import Resolution
 from doctor.model.snapshot.environment import Environment, Torch
+from doctor.model.snapshot.machine import Snapshot
 from doctor.model.steps import InstallProject, InstallSources
 from doctor.model.text import counted, listed
 from doctor.projects.checkouts.checkout import Checkout
@@ -63,11 +65,7 @@ def plan(step_context: StepContext, step: InstallProject) -> Change:
     assert change.resolution
     if step.moves and step.moves not in change.resolution.install:
         raise NotApplicableError(f"{step.moves} would stay as it is.")
-    # The project takes these from an address, and the index's package of that name may be another one.
-    addressed = {
-        name_in(each.name or each.address.rpartition("/")[2]): each for each in checkout.wished.sources
-    }
-    for source in filter(None, (addressed.get(name_in(each)) for each in step.more)):
+    for source in filter(None, map(checkout.source_of, step.more)):
         change.disruptive = f"It comes from the index, and {source.where} takes it from {source.address}."
     replaced = [
         name for name in change.resolution.install if environment.package(name) and name != step.moves
@@ -190,11 +188,7 @@ def change_for(
                     )
                 return staging.build(source, requirement, bring_torch)
             except DoctorError as error:
-                if (
-                    not project
-                    or _is_extension(project, source.location)
-                    or isinstance(error, TransportError)
-                ):
+                if not project or _is_all(project, source.location) or isinstance(error, TransportError):
                     raise
                 why = str(error).removeprefix(f"{source} could not be built. ")
                 change.notes.append(f"{title or source} was not installed. {why}")
@@ -214,16 +208,16 @@ def change_for(
                 )
             waiting = []
             taken.update(staging.versions().keys() - dated.pins.keys())
-            if new := [
-                each for each in needs if name_in(each) not in (*dated.pins, *taken, *installed.versions)
-            ]:
+            # What has given way to the GPU stack stays out, though the project's own package asks for it again.
+            settled = {*dated.pins, *dated.reasons, *taken, *installed.versions}
+            if new := [each for each in needs if name_in(each) not in settled]:
                 dated.add(new)
                 if any(name_in(each) in COMPANIONS for each in new):
                     dated.suit_the_gpu()
         if not staging.versions():
             raise DoctorError(change.notes[-1])
         change.notes += [note for note in dict.fromkeys(staging.builder.notes) if note not in change.lines]
-        resolution.install = staging.versions()
+        resolution.install, change.stage_last = staging.versions(), lambda _: staging.builder.placements
         return staging.prefix
 
     # What is wrong with the set for this GPU is repaired afterwards, in the same run.
@@ -270,9 +264,6 @@ def _present(
 
 
 def _has_working_torch(step_context: StepContext) -> bool:
-    from doctor.diagnose.engine import diagnose
-    from doctor.model.snapshot.machine import Snapshot
-
     context, environment = step_context.context, step_context.environment
     target = diagnose(
         Snapshot([replace(context.machine, environments=[environment])]), context.assumed
@@ -327,7 +318,13 @@ def _of_pin(dated: DatedSet, pin: Pin) -> SourcePackage:
 
 def _is_extension(project: Checkout, location: str) -> bool:
     """Whether this source is the project itself, and that is an extension of torch."""
-    return location == str(project.folder) and Tree(project.folder).extends_torch
+    return location == str(project.code.folder) and Tree(project.code.folder).extends_torch
+
+
+def _is_all(project: Checkout, location: str) -> bool:
+    """Whether the project is nothing without this extension. One with scripts may well start without it."""
+    has_script = any(not (entry.is_library or entry.is_command) for entry in project.code.entries)
+    return _is_extension(project, location) and not has_script
 
 
 def _of_source(source: Source, environment: Environment, project: Checkout | None) -> SourcePackage:

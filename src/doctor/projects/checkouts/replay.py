@@ -58,7 +58,9 @@ class Replay:
         for own, path in entry.unbuilt.items():
             files = (*path.parent.glob(f"**/{path.name}.*"), *path.parent.glob(f"**/{path.name}/"))
             if all(file.suffix not in (".py", ".so", "") for file in files):
-                return f"{own.where} needs the project's own module {own.module}, which has not been built."
+                return (
+                    f"{own.where} needs its own module {own.module}, which is missing or has not been built."
+                )
         use = next((each for each in entry.needs if self._answers[each].error), None)
         return f"{use.where} needs {use}: {self._answers[use].error}" if use else ""
 
@@ -68,15 +70,13 @@ class Replay:
         if not entries or entries[0].unread:
             why = f"{entries[0].unread[0]} cannot be parsed" if entries else "no file to start was found"
             return StageResult(STAGE, "skipped", why, findings=self._findings())
-        passed = [each for each in entries[0].needs if not self._answers[each].needs_gpu]
-        detail = f"{counted(len(passed), 'import or name')} that {entries[0].file.name} needs at its start"
-        detail = detail.replace("import or names", "imports and names")
-        if skipped := len(entries[0].needs) - len(passed):
-            detail += f"; skipped: {skipped} that need a GPU"
-        failure = self.failure_of(entries[0])
-        return StageResult(
-            STAGE, "failed" if failure else "passed", failure or detail, findings=self._findings()
-        )
+        if failure := self.failure_of(entries[0]):
+            return StageResult(STAGE, "failed", failure, findings=self._findings())
+        if use := next((each for each in entries[0].needs if self._answers[each].needs_gpu), None):
+            why = f"only a machine with a GPU can import {use.module}"
+            return StageResult(STAGE, "skipped", why, findings=self._findings())
+        detail = f"{counted(len(entries[0].needs), 'name')} that {entries[0].file.name} needs at its start"
+        return StageResult(STAGE, "passed", detail, findings=self._findings())
 
     def _ask(self, needed: Collection[Use], optional: list[Use]) -> list[Answer]:
         at = self._at
@@ -96,7 +96,10 @@ class Replay:
         forgotten = {
             use: name for use in self._failed if (name := self._package_for(self._answers[use].missing))
         }
-        found = [self._forgotten(forgotten)] if forgotten else []
+        # What the project takes from an address waits for consent, and must not hold up the others.
+        addressed = {use: name for use, name in forgotten.items() if self._checkout.source_of(name)}
+        plain = {use: name for use, name in forgotten.items() if use not in addressed}
+        found = [self._forgotten(each) for each in (plain, addressed) if each]
         others = {self._answers[use].error: use for use in reversed(self._failed) if use not in forgotten}
         found += [each for use in list(others.values())[::-1][:_MOST_FAULTS] for each in self._of_use(use)]
         run = ShownByRun(self._at.environment.name, is_blamed=True)
@@ -155,7 +158,7 @@ class Replay:
         )
         result = StageResult(STAGE, "failed", answer.error, output=answer.output)
         said = f"{use.where} needs {use}: {shortened(answer.error, 300)}"
-        known = [] if answer.lacks else findings_in(result, check, at.transport, at.context, at.environment)
+        known = [] if answer.lacks else findings_in(result, check, at.interpreter)
         if (
             answer.missing
             and not answer.provider
@@ -194,14 +197,15 @@ class Replay:
                     [],
                     answer.provider,
                     cause="version-skew",
-                    fixes=fixes * bool(package),
+                    fixes=fixes if package else [],
                     check=check,
                 )
             ]
         first = known[0].with_evidence(said)
         fixes = list(map(self._keeping_pins, first.fixes))
         if first.cause == "version-skew":
-            bridges = offers_for(replace(first, values=bridge_values(answer.missing)))
+            moved = bridge_values(answer.missing or use.module, "".join(use.names[:1]))
+            bridges = offers_for(replace(first, values=moved))
             fixes = [*bridges, *self._earlier_set(), *(each for each in fixes if each not in bridges)]
         yield replace(first, fixes=fixes)
 

@@ -66,7 +66,7 @@ class Staging:
                 *(["--editable"] if source.is_editable else []),
             ]
             try:
-                with left_as_it_was(tree.folder if tree else scratch):
+                with self.builder.in_place(source, tree), left_as_it_was(tree.folder if tree else scratch):
                     return self._install([], [*flags, requirement])
             except fetch.UnresolvableError as error:
                 if not re.search(r"torch<0|No module named", said := error.details):

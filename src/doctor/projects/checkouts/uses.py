@@ -2,6 +2,7 @@
 
 import ast
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -57,6 +58,10 @@ class _Reader:
         self.uses, self._shown = Uses(), shown
         self._bound: dict[str, Use] = {}
         self._functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+        future = (
+            node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__"
+        )
+        self._reads_annotations = all(alias.name != "annotations" for node in future for alias in node.names)
         # A name that is ever given another value may stand for anything.
         self._reused = {
             node.arg if isinstance(node, ast.arg) else node.id if isinstance(node, ast.Name) else node.name
@@ -95,10 +100,14 @@ class _Reader:
                 uses.is_program = True
                 self._read_all(body, uses.on_start)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
-                self._read_all([*node.decorator_list, *node.args.defaults], found)
+                types = [each.annotation for each in ast.walk(node.args) if isinstance(each, ast.arg)]
+                self._read_all([*node.decorator_list, *node.args.defaults, *node.args.kw_defaults], found)
+                self._read_all([*types, node.returns] if self._reads_annotations else [], found)
                 self._read_all(node.body, uses.sometimes)
-            case ast.AnnAssign(_, _, value):
-                self._read_all([value] if value else [], found)
+            case ast.AnnAssign(_, annotation, value):
+                # In a function, Python does not evaluate it.
+                is_read = self._reads_annotations and found is uses.on_import
+                self._read_all([value, annotation if is_read else None], found)
             case ast.Call(function, arguments, keywords):
                 given = tuple(each.arg for each in keywords if each.arg)
                 if given and (use := self._named(function)):
@@ -109,10 +118,10 @@ class _Reader:
             case _:
                 is_guarded = isinstance(node, ast.With) and "suppress" in ast.unparse(node.items[0])
                 is_branch = is_guarded or isinstance(node, _BRANCHES)
-                self._read_all(list(ast.iter_child_nodes(node)), uses.sometimes if is_branch else found)
+                self._read_all(ast.iter_child_nodes(node), uses.sometimes if is_branch else found)
 
-    def _read_all(self, nodes: list[ast.stmt] | list[ast.expr] | list[ast.AST], found: list[Use]) -> None:
-        for node in nodes:
+    def _read_all(self, nodes: Iterable[ast.AST | None], found: list[Use]) -> None:
+        for node in filter(None, nodes):
             self.read(node, found)
 
     def _bind(self, name: str, use: Use, found: list[Use]) -> None:

@@ -1,6 +1,7 @@
 """environment.yml, and the packages of a conda command."""
 
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,8 @@ def document_in(files: Files, path: Path) -> dict[str, Any]:
     from ruamel.yaml.error import YAMLError
 
     try:
-        document = YAML().load(files.text(path))
+        with warnings.catch_warnings(action="ignore"):
+            document = YAML().load(files.text(path))
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         why = shortened(getattr(error, "problem", None) or type(error).__name__, 200)

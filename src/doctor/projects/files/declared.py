@@ -194,6 +194,10 @@ class Declared:
     cpu_line: int = 0
     # The last line of its last install.
     last_line: int = 0
+    # Whether a folder was read, and not one file.
+    is_folder: bool = False
+    # The subfolder that holds the project, where `folder` itself has none.
+    home: Path | None = None
     # It has no dependencies of its own.
     only_groups: bool = False
 

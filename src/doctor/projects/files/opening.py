@@ -2,15 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from doctor.model.errors import UsageError
 from doctor.model.project_files import kind_of
-from doctor.model.text import shortened
-from doctor.projects.files import conda, dockerfile, locks, pyproject
+from doctor.model.text import listed, shortened
+from doctor.projects.files import conda, dockerfile, locks, pyproject, readme
 from doctor.projects.files.declared import Declared, Install, Position, Python
 from doctor.projects.files.installers import Session, chosen
 from doctor.projects.files.packages import read_folders
@@ -18,16 +17,17 @@ from doctor.projects.files.requirements import RequirementsReader, inside
 from doctor.projects.files.texts import Files
 
 _PACKAGE = ("pyproject.toml", "setup.py", "setup.cfg")
+_REQUIREMENTS = "*requirements*.txt"
 # In the order in which they are taken where a folder has no requirements.txt and is no package.
 _OTHERS = (
-    "uv.lock", "pylock.toml", "poetry.lock", "env*.y*ml", "conda*.y*ml", "requirements/**/*.txt", "requirements*.txt",
-    "Dockerfile", "Containerfile", "docker/Dockerfile", "install*.sh", "setup*.sh", "*/requirements.txt",
+    "uv.lock", "pylock.toml", "poetry.lock", "env*.y*ml", "conda*.y*ml", "requirements/**/*.txt", _REQUIREMENTS,
+    "Dockerfile", "Containerfile", "docker/Dockerfile", "install*.sh", "setup*.sh",
 )  # fmt: skip
 _MOST_OTHERS = 40
 _NAMING_PYTHON = {".python-version": r"(?m)^[^#\n]*?(3\.\d+)", ".venv/pyvenv.cfg": r"version\w* = (3\.\d+)"}
 # Files for developers and for other platforms.
 _NOT_FOR_RUNNING = re.compile(
-    r"(?i)(?<![a-z])(?:dev|develop\w*|test\w*|docs?|lint|build|ci|optional|extras?|examples?|eval\w*|cpu|amd"
+    r"(?i)(?<![a-z])(?:dev|develop\w*|test\w*|docs?|lint|build|ci|optional|extras?|examples?|demos?|eval\w*|cpu|amd"
     r"|rocm|apple|"
     r"mac\w*|mps|intel|xpu|npu|tpu|vulkan|win\w*|portable|no\w+)(?![a-z])"
 )
@@ -74,7 +74,14 @@ def _read_folder(files: Files, folder: Path, extras: list[str]) -> Declared:
         parts = parts or [each for each in others if not each.is_empty or each.unread][:1]
     elif not any(each.torch_lines or each.file.suffix == ".lock" for each in parts):
         parts = [each for each in usual if each.installs[0].conda and each.torch_lines][:1] + parts
-    hints, hinted_python = _in_readme(files, folder)
+    hints, hinted_python = readme.install_hints(files, folder)
+    if not (any(folder.glob("*.py")) or extras) and all(each.is_empty for each in parts):
+        home = _home_of(files, folder)
+        if home != folder:
+            declared, is_module = _read_folder(files, home, []), (home / "__init__.py").is_file()
+            declared.hints += hints
+            declared.hinted_python = declared.hinted_python or hinted_python
+            return replace(declared, folder=folder, home=None if is_module else declared.home or home)
     if not (parts or hints or others):
         if unread.unread:
             raise UsageError(unread.unread[0].why)
@@ -94,7 +101,7 @@ def _read_folder(files: Files, folder: Path, extras: list[str]) -> Declared:
         declared.pythons, declared.python = declared.pythons or each.pythons, declared.python or each.python
         declared.package = declared.package or each.package
         declared.other_extras |= each.other_extras
-    declared.others, declared.hints = others, hints
+    declared.others, declared.hints, declared.is_folder = others, hints, True
     declared.hinted_python = hinted_python or next((each.python for each in others if each.python), None)
     return declared
 
@@ -103,31 +110,30 @@ def _other_files(folder: Path) -> list[Path]:
     found = (
         path for pattern in _OTHERS for path in sorted(folder.glob(pattern), key=lambda p: (len(p.stem), p))
     )
+    # Scripts that are no package may keep their requirements in a subfolder.
+    is_scripts = any(folder.glob("*.py")) and not any(map(Path.is_file, map(folder.joinpath, _PACKAGE)))
+    inner = sorted(folder.glob("*/requirements.txt")) if is_scripts else []
+    inner = [path for path in inner if not _NOT_FOR_RUNNING.search(path.parent.name)]
     has_project = (folder / "pyproject.toml").is_file()
     return [
         path
-        for path in dict.fromkeys(found)
+        for path in dict.fromkeys([*found, *inner])
         if path.is_file()
         and path != folder / "requirements.txt"
         and not (has_project and path.suffix == ".lock")
     ][:_MOST_OTHERS]
 
 
-def _in_readme(files: Files, folder: Path) -> tuple[list[Install], Python | None]:
-    """Each line is read alone, since a README offers alternatives and leaves parts to the reader."""
-    session, python = Session(files, lambda _: None, "/"), None
-    for path in (*sorted(folder.glob("[Rr][Ee][Aa][Dd][Mm][Ee].md")), *sorted(folder.glob("INSTALL.md"))):
-        for number, line in _install_lines(files.text(path)):
-            with suppress(UsageError, ValueError):
-                session.run(line, Position(path, number))
-            python = python or session.python
-    return [install for install in session.installs if install.lines], python
-
-
-def _install_lines(text: str) -> Iterator[tuple[int, str]]:
-    pattern = r"(?m)(?:^[ \t$>!]*|`)((?:pip3?|python3? -m pip|uv|conda|mamba) (?:\\\n|[^`\n])*)"
-    for _, found in zip(range(_MOST_OTHERS * 4), re.finditer(pattern, text), strict=False):
-        yield text.count("\n", 0, found.start()) + 1, found[1]
+def _home_of(files: Files, folder: Path) -> Path:
+    """The subfolder that holds the project, where the folder itself has no code and names no package."""
+    inner = sorted({path.parent for name in (*_PACKAGE, _REQUIREMENTS) for path in folder.glob(f"*/{name}")})
+    inner = [each for each in inner if each.name[0] != "." and not _NOT_FOR_RUNNING.search(each.name)]
+    if not (inner := [each for each in inner if any(each.rglob("*.py"))]):
+        return folder
+    if home := readme.meant_among(files, folder, inner[:_MOST_OTHERS]):
+        return home
+    names = listed([each.name for each in inner[:8]])
+    raise UsageError(f"{folder} holds several projects: {names}. Name the folder of one.")
 
 
 def _read(files: Files, path: Path, extras: list[str]) -> Declared:

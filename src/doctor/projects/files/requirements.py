@@ -22,6 +22,7 @@ Locate = Callable[[str], Path | None]
 
 _ROLES = {"requirement": "lines", "constraint": "constraints", "override": "overrides"}
 _SETTINGS = ("index-strategy", "prerelease", "exclude-newer", "resolution", "torch-backend")
+_LONGEST = 8192
 _ARCHIVE = r"\.(?:whl|zip|tgz|tar(?:\.\w+)?)"
 # An address or a path, perhaps with a name before it, and extras and a marker after it.
 _LOCATED = re.compile(
@@ -102,6 +103,8 @@ class RequirementsReader:
         self, text: str, at: Position, role: str = "lines", written: str = "", is_editable: bool = False
     ) -> None:
         """Adds a requirement, an address or a path."""
+        if len(text) > _LONGEST:
+            raise UsageError(f"{at.where}: {shortened(text, 80)!r} is too long to be a requirement.")
         parts = _LOCATED.fullmatch(text.strip())
         assert parts
         location, written = parts["location"].strip(), written or text
@@ -110,7 +113,7 @@ class RequirementsReader:
             self._install.add(at, written, _parsed(text, at), role)
             return
         egg = re.search(r"[#&]egg=([\w.-]+)", location)
-        wheel = re.search(r"([\w.]+)-[^/]+\.whl(?:[?#]|$)", location)
+        wheel = re.search(r"(?:^|/)([\w.]+)-[^/]+\.whl(?:[?#]|$)", location)
         name = parts["name"] or (egg and egg[1]) or (wheel and wheel[1])
         marker = f" ;{parts['marker']}" if parts["marker"] else ""
         named = _parsed(f"{name or 'unnamed'}{parts['own'] or parts['extras'] or ''}{marker}", at)

@@ -9,7 +9,7 @@ from doctor.model.codec import decode, encode
 from doctor.model.findings import Unknown
 from doctor.model.snapshot.environment import Assembler, Environment
 from doctor.model.snapshot.linking import LinkProblem, Load
-from doctor.model.text import counted, listed, major_minor
+from doctor.model.text import listed, major_minor
 from doctor.projects.wheels import samples
 from doctor.projects.wheels.layout import Layout, pins_torch
 from doctor.projects.wheels.wheel import Wheel
@@ -55,20 +55,19 @@ def account_for(environment: Environment, layout: Layout, wheels: dict[str, Whee
             fact = (
                 f"Whether {name}'s libraries load" if laid[name].is_sampled else f"Which GPUs {name} supports"
             )
-            why = "They are too large to read before the install."
-            environment.unknowns.append(Unknown(fact, why, name, use.severity(name) == "error"))
-    for name in (name for name in unread if name in known_packages()):
-        unread = [other for other in unread if other != name]
-        environment.unknowns.append(
-            Unknown(
-                f"The state of {name}", "Not fetched, since nothing imports it at its start.", name, False
+            # Beside torch, a package that shows no kernels and no tie to it says nothing about the GPU.
+            is_gpus = (
+                laid[name].is_sampled or name in known_packages() or "torch" in str(wheels[name].requires)
             )
-        )
-    if unread:
-        why = f"Not fetched, since nothing imports them at its start: {listed(unread)}."
-        environment.unknowns.append(
-            Unknown(f"The state of {counted(len(unread), 'package')}", why, needed=False)
-        )
+            is_needed = use.severity(name) == "error" and (is_gpus or not environment.torch)
+            why = f"The libraries of {name} are too large to read before the install."
+            environment.unknowns.append(Unknown(fact, why, name, is_needed))
+    why = "doctor does not read a package that nothing imports at the start."
+    for name in unread:
+        if name in known_packages():
+            environment.unknowns.append(Unknown(f"The state of {name}", why, name, needed=False))
+    if others := [name for name in unread if name not in known_packages()]:
+        environment.unknowns.append(Unknown(f"The state of {listed(others)}", why, needed=False))
     if triton := environment.triton:
         triton.assemblers = [_assembler(each, wheels[triton.package]) for each in triton.assemblers]
         triton.unlinkable_libcuda = None

@@ -6,10 +6,7 @@ import os
 
 from doctor.remote.agent import files, staging
 from doctor.remote.agent.session import Session
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts
 
 
 def gather(session: Session, site: str, placements: dict[str, str | None]) -> Facts:
@@ -21,9 +18,8 @@ def gather(session: Session, site: str, placements: dict[str, str | None]) -> Fa
             destination = site if path.startswith(site + "/") else os.path.dirname(path)
             if destination not in destinations:
                 destinations.append(destination)
-            files.move(
-                staged, f"{folder}/{destinations.index(destination)}/{os.path.relpath(path, destination)}"
-            )
+            number = destinations.index(destination)
+            files.move(staged, f"{folder}/{number}/{os.path.relpath(path, destination)}")
     # Whoever the image runs as must be able to read them, whatever doctor's umask was.
     for top, _, names in os.walk(folder):
         for path in (top, *(os.path.join(top, name) for name in names)):

@@ -6,13 +6,10 @@ import contextlib
 import errno
 import os
 import shutil
+from collections.abc import Iterable
 
 from doctor.remote.journal.journal import JournalError
-from doctor.remote.runtime.facts import TYPE_CHECKING
 from doctor.remote.system import native
-
-if TYPE_CHECKING:
-    from typing import Iterable
 
 
 def move(source: str, destination: str) -> None:

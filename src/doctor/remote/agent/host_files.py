@@ -9,10 +9,7 @@ import sys
 
 from doctor.remote.agent import files
 from doctor.remote.runtime import bootstrap
-from doctor.remote.runtime.facts import TYPE_CHECKING, describe
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts, describe
 
 
 def main(request: Facts) -> Facts:
@@ -38,8 +35,7 @@ def write(path: str, text: str) -> None:
             os.chown(path, old.st_uid, old.st_gid)
 
 
-def remove(path: str) -> None:
-    files.remove(path)
+remove = files.remove
 
 
 def hold(folder: str, top: str) -> None:

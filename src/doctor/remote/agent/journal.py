@@ -12,17 +12,13 @@ import errno
 import json
 import os
 import time
+from collections.abc import Collection, Iterable
 
 from doctor.remote.agent import files, permissions, spelling
 from doctor.remote.journal import journal, records
 from doctor.remote.journal.journal import JournalError, stamp
 from doctor.remote.journal.later_changes import LaterChanges, installed_in
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder
-
-if TYPE_CHECKING:
-    from typing import Collection, Iterable
-
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts, list_folder
 
 _IN_SITE = f"-packages{os.sep}"
 
@@ -55,21 +51,14 @@ class Run(journal.Run):
             self._operation(path, staged, f"backup/{number}/{index}")
             for index, (path, staged) in enumerate(placements.items())
         ]
-        created = {
-            folder for path, staged in placements.items() if staged for folder in files.missing_parents(path)
-        }
+        placed = (path for path, staged in placements.items() if staged)
+        created = {folder for path in placed for folder in files.missing_parents(path)}
         emptied = _folders_above(path for path, staged in placements.items() if not staged)
-        self.changes.append(
-            {
-                **description,
-                "operations": operations,
-                "created_folders": sorted(map(self.relative, created), reverse=True),
-                "folders": list(map(self.relative, emptied)),
-                **(
-                    {"respelled": [list(map(self.relative, pair)) for pair in respelled]} if respelled else {}
-                ),
-            }
-        )
+        change = dict(description, operations=operations, folders=list(map(self.relative, emptied)))
+        change["created_folders"] = sorted(map(self.relative, created), reverse=True)
+        if respelled:
+            change["respelled"] = [list(map(self.relative, pair)) for pair in respelled]
+        self.changes.append(change)
         self.save("applying")
         if any(operation["backup"] for operation in operations):
             permissions.make_folder(os.path.join(self.backups, str(number)))
@@ -141,12 +130,8 @@ class Run(journal.Run):
         permissions.match(path, os.stat(self.folder))
 
     def _operation(self, path: str, staged: str | None, backup: str) -> Facts:
-        operation: Facts = {
-            "path": self.relative(path),
-            "backup": None,
-            "placed": bool(staged),
-            "digest": None,
-        }
+        operation: Facts = dict.fromkeys(("backup", "digest"))
+        operation.update(path=self.relative(path), placed=bool(staged))
         if os.path.lexists(path):
             operation.update(backup=backup, was=stamp(path))
         if staged:
@@ -170,12 +155,10 @@ class Run(journal.Run):
     def _unmake(self, number: int, kept: Collection[str]) -> None:
         change = self.changes[number]
         operations = {self.absolute(operation["path"]): operation for operation in change["operations"]}
-        spelling.respell(
-            [(self.absolute(new), self.absolute(old)) for old, new in change.get("respelled", ())]
-        )
-        for path in _bytecode_of(
-            p for p, operation in operations.items() if operation["placed"] and p not in kept
-        ):
+        respelled = change.get("respelled", ())
+        spelling.respell([(self.absolute(new), self.absolute(old)) for old, new in respelled])
+        placed = (path for path, operation in operations.items() if operation["placed"] and path not in kept)
+        for path in _bytecode_of(placed):
             if path not in operations:
                 files.remove(path)
         for index, folder in enumerate(map(self.absolute, change.get("folders", ()))):

@@ -14,11 +14,8 @@ from doctor.remote.agent import files
 from doctor.remote.agent.session import Session
 from doctor.remote.journal import records
 from doctor.remote.journal.journal import JournalError
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder
+from doctor.remote.runtime.facts import Facts, files_under, list_folder
 from doctor.remote.system import native
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 # The two ways in which an installer starts a script.
 _SHEBANG = rb"\A#!(?:/bin/sh\n'''exec' [^\n]*python[^\n]*\n' '''|[^\n]*python[^\n]*)\n"
@@ -27,34 +24,36 @@ _SHEBANG = rb"\A#!(?:/bin/sh\n'''exec' [^\n]*python[^\n]*\n' '''|[^\n]*python[^\
 def swap(session: Session, prefix: str | None, site: str, outgoing: list[str], python: str) -> Facts:
     """`prefix` is where the new packages are staged; `outgoing` are metadata folders in `site`."""
     prefix, site = prefix and native.whole(prefix), native.whole(site)
+    for record in set(outgoing).difference(list_folder(site)):
+        raise JournalError(
+            f"The environment has changed since it was scanned: {record} is gone. Run doctor again."
+        )
     leaving: set[str] = set()
     staying: dict[str, str] = {}
     for record in list_folder(site):
         if record in outgoing:
             if not os.path.isfile(os.path.join(site, record, "RECORD")):
                 raise JournalError(f"{record} has no RECORD, so its files are not known.")
-            leaving.update(_listed(site, record), _walk(os.path.join(site, record)))
+            leaving.update(records.files_of(site, record), files_under(os.path.join(site, record)))
         elif record.endswith(".dist-info"):
-            staying.update(dict.fromkeys(_listed(site, record), record))
+            staying.update(dict.fromkeys(records.files_of(site, record), record))
     # A RECORD can name any path, and only the environment is ours to change.
     root = os.path.join(native.root_of(site), "")
     gone = (path for path in sorted(leaving - staying.keys()) if path.startswith(root))
-    placements: dict[str, str | None] = {
-        path: None for path in gone if os.path.lexists(path) and not files.is_folder(path)
-    }
-    staged_site = _site_in(prefix) if prefix else None
-    for record in list_folder(staged_site) if staged_site else ():
-        if staged_site and record.endswith(".dist-info"):
-            _point_scripts_at(python, staged_site, record)
-            for staged in _listed(staged_site, record):
-                path = native.whole(
-                    os.path.normpath(os.path.join(site, os.path.relpath(staged, staged_site)))
-                )
-                if path in staying and _is_other_library(path, staged):
-                    raise JournalError(f"{record[:-10]} would overwrite {path}, of {staying[path][:-10]}.")
-                if path.startswith(root) and os.path.lexists(staged):
-                    placements[path] = staged
-    return {"site": staged_site and native.slashed(staged_site), "placements": placements}
+    removable = (path for path in gone if os.path.lexists(path) and not files.is_folder(path))
+    placements: dict[str, str | None] = dict.fromkeys(removable)
+    if not prefix:
+        return {"site": None, "placements": placements}
+    staged_site = _site_in(prefix)
+    for record in (name for name in list_folder(staged_site) if name.endswith(".dist-info")):
+        _point_scripts_at(python, staged_site, record)
+        for staged in records.files_of(staged_site, record):
+            path = native.whole(os.path.normpath(os.path.join(site, os.path.relpath(staged, staged_site))))
+            if path in staying and _is_other_library(path, staged):
+                raise JournalError(f"{record[:-10]} would overwrite {path}, of {staying[path][:-10]}.")
+            if path.startswith(root) and os.path.lexists(staged):
+                placements[path] = staged
+    return {"site": native.slashed(staged_site), "placements": placements}
 
 
 def _site_in(prefix: str) -> str:
@@ -65,20 +64,9 @@ def _site_in(prefix: str) -> str:
     raise JournalError("The download holds no package.")
 
 
-def _listed(site: str, record: str) -> list[str]:
-    return list(records.listed(site, os.path.join(site, record, "RECORD")))
-
-
-def _walk(folder: str) -> list[str]:
-    return [os.path.join(top, name) for top, _, names in os.walk(folder) for name in names]
-
-
 def _is_other_library(path: str, staged: str) -> bool:
-    return (
-        bool(re.search(native.LIBRARY, os.path.basename(path)))
-        and os.path.exists(path)
-        and os.path.getsize(path) != os.path.getsize(staged)
-    )
+    is_library = re.search(native.LIBRARY, os.path.basename(path)) is not None
+    return is_library and os.path.exists(path) and os.path.getsize(path) != os.path.getsize(staged)
 
 
 def _point_scripts_at(python: str, site: str, record: str) -> None:

@@ -9,20 +9,15 @@ from doctor.remote.agent.journal import Run
 from doctor.remote.agent.session import Session
 from doctor.remote.journal.journal import JournalError, run_names, size_of
 from doctor.remote.journal.later_changes import LaterChanges
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.system import native
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 
 def begin(session: Session) -> None:
     session.lock()
     for run in Run.all(session.state_folder):
         if run.is_interrupted:
-            raise JournalError(
-                f"Run {run.name} was interrupted. `doctor undo` restores the environment first."
-            )
+            raise JournalError(f"Run {run.name} was interrupted. Run `doctor undo` first.")
 
 
 def apply(session: Session, description: Facts, placements: dict[str, str | None]) -> str:
@@ -65,10 +60,9 @@ def later_changes(session: Session, name: str) -> Facts:
 def check_order(session: Session, name: str) -> None:
     session.lock()
     run = _named(session, name)
+    has_tools = any(path.startswith(f".doctor{os.sep}") for path in run.paths)
     for later in reversed(Run.all(session.state_folder)):
-        builds_on_it = later.paths & run.paths or any(
-            path.startswith(f".doctor{os.sep}") for path in run.paths
-        )
+        builds_on_it = has_tools or later.paths & run.paths
         if int(later.name) > int(name) and later.state != "undone" and builds_on_it:
             raise JournalError(f"Run {later.name} may build on run {name}. Undo that one first.")
 
@@ -117,9 +111,7 @@ def _summary(run: Run) -> Facts:
         "run": run.name,
         "started": run.record.get("started", ""),
         "state": run.state,
-        "fixes": [
-            {key: change.get(key, "") for key in ("fix", "cause", "summary")} for change in run.changes
-        ],
+        "fixes": [{key: each.get(key, "") for key in ("fix", "cause", "summary")} for each in run.changes],
         "rollout": run.changes[0].get("rollout", "") if run.changes else "",
         "backup_bytes": size_of(run.backups),
     }

@@ -15,11 +15,8 @@ from doctor.remote.agent import files, permissions
 from doctor.remote.agent.journal import Run
 from doctor.remote.journal.journal import JournalError, size_of
 from doctor.remote.runtime import bootstrap
-from doctor.remote.runtime.facts import TYPE_CHECKING, describe
+from doctor.remote.runtime.facts import Facts, describe
 from doctor.remote.system import native, rights
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _PULSE_SECONDS = 20
 # Windows calls a write to a closed pipe an invalid argument.
@@ -114,13 +111,10 @@ def _pulse() -> None:
 
 
 def _answer(session: Session, message: Facts) -> Facts:
-    module, _, function = message["call"].partition(":")
+    module, _, name = message["call"].partition(":")
     try:
-        return {
-            "value": getattr(import_module(f"{__package__}.{module}"), function)(
-                session, **message["arguments"]
-            )
-        }
+        function = getattr(import_module(f"{__package__}.{module}"), name)
+        return {"value": function(session, **message["arguments"])}
     except (OSError, JournalError) as error:
         return {"error": native.shown(describe(error))}
 

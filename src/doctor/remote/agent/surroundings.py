@@ -5,16 +5,12 @@ from __future__ import annotations
 import os
 import re
 import shutil
+from collections.abc import Iterator
 
 from doctor.remote.agent.files import nearest_existing, why_held
 from doctor.remote.journal import records
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
 from doctor.remote.system import native, packages, sharing
-
-if TYPE_CHECKING:
-    from typing import Iterator
-
-    from doctor.remote.runtime.facts import Facts
 
 _LOCKS = {"uv.lock": "uv", "poetry.lock": "Poetry", "pdm.lock": "PDM", "Pipfile.lock": "Pipenv"}
 
@@ -45,7 +41,7 @@ def why_unwritable(request: Facts) -> str | None:
 def _compiled_files(site: str, names: list[str]) -> Iterator[str]:
     for record in list_folder(site):
         if record.endswith(".dist-info") and packages.name_of(record) in names:
-            listed = records.listed(site, os.path.join(site, record, "RECORD"))
+            listed = records.files_of(site, record)
             yield from (path for path in listed if re.search(f"{native.LIBRARY}$", path))
 
 

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 
 from doctor.remote.formats import fatbin
-from doctor.remote.formats.dynamic import needed_names
-from doctor.remote.formats.elf import Elf, ElfError, NotElfError
-from doctor.remote.runtime.facts import TYPE_CHECKING, describe
-
-if TYPE_CHECKING:
-    from typing import Iterator
-
-    from doctor.remote.formats.pe import Pe
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.formats.elf import CompiledFile, Elf, ElfError, NotElfError
+from doctor.remote.runtime.facts import Facts, describe
 
 _PE_ENDINGS = (".dll", ".pyd", ".exe")
 _BLOCK = 2**18
@@ -25,7 +19,7 @@ _LIBRARY = re.compile(rb"libcu[A-Za-z_]+\.so(?:\.\d+)*(?=\0)")
 _DLL = re.compile(rb"(?:nvcuda|cu[A-Za-z_]+64_\d+)\.dll(?=\0)")
 
 
-def opened(path: str) -> Elf | Pe:
+def opened(path: str) -> CompiledFile:
     if path[-4:].lower() not in _PE_ENDINGS:
         return Elf(path)
     from doctor.remote.formats import pe
@@ -48,9 +42,7 @@ class Binary:
                 ptx_versions: set[tuple[int, int]] = set()
                 self.kernels = fatbin.kernels(elf, ptx_versions)
                 self.ptx = "{}.{}".format(*max(ptx_versions)) if ptx_versions else None
-                self.needed = (
-                    needed_names(elf) if isinstance(elf, Elf) else [each.lower() for each in elf.needed()]
-                )
+                self.needed = elf.linked()
         except NotElfError as error:
             # Only for a library known to hold GPU code is this damage; linker scripts have the same ending.
             self.error = str(error) if "cuda" in path.rpartition("-packages/")[2] or "/_C." in path else None

@@ -41,11 +41,8 @@ def unix_name(name: str) -> str:
         return name
     # delvewheel adds a hash to the name of a DLL that it bundles.
     name = re.sub(r"-[0-9a-f]{32}$", "", name[:-4].lower())
-    name = (
-        re.sub(r"lt(?=64_|$)", "Lt", name)
-        .replace("nvjitlink", "nvJitLink")
-        .replace("nvtoolsext", "nvToolsExt")
-    )
+    name = re.sub(r"lt(?=64_|$)", "Lt", name)
+    name = name.replace("nvjitlink", "nvJitLink").replace("nvtoolsext", "nvToolsExt")
     numbered = re.fullmatch(r"(.+?)(?:64)?_(\d\d?)\d*(?:[._]\d+)*", name)
     return _OTHER_NAMES.get(name) or (f"lib{numbered[1]}.so.{numbered[2]}" if numbered else f"lib{name}.so")
 

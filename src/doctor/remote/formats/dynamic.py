@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import mmap
 import struct
+from collections.abc import Iterator
 
-from doctor.remote.formats.elf import Elf, ElfError
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.formats.elf import NEEDED, Elf, ElfError
 
-if TYPE_CHECKING:
-    from typing import Iterator
-
-_NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
+_SONAME, _RPATH, _RUNPATH = 14, 15, 29
 _SYMBOL = struct.Struct("<IBxH16x")
 _GLOBAL_BINDING = 1
 _WEAK_VERSION = 2
@@ -60,7 +57,7 @@ class SharedObject:
         for tag, value in struct.iter_unpack("<qQ", entries):
             if tag == 0:
                 break
-            if tag == _NEEDED:
+            if tag == NEEDED:
                 self.needed.append(self._text(elf, value))
             elif tag == _SONAME:
                 self.soname = self._text(elf, value)
@@ -120,15 +117,13 @@ class _SymbolTable:
     def defines(self, symbol: bytes, hashed: int) -> bool:
         if not self._bucket_count:
             if self._all_defined is None:
-                self._all_defined = {
-                    self._name(name) for name, _, section in self._first(self._count) if section
-                }
+                entries = self._first(self._count)
+                self._all_defined = {self._name(name) for name, _, section in entries if section}
             return symbol in self._all_defined
         (index,) = _unpack("<I", self._data, self._buckets + 4 * (hashed % self._bucket_count))
+        links = self._buckets + 4 * (self._bucket_count - self._first_hashed)
         while index and self._first_hashed <= index < self._count:
-            (link,) = _unpack(
-                "<I", self._data, self._buckets + 4 * (self._bucket_count + index - self._first_hashed)
-            )
+            (link,) = _unpack("<I", self._data, links + 4 * index)
             if link | 1 == hashed | 1:
                 name, _, section = _unpack(_SYMBOL.format, self._data, self._entries + index * _SYMBOL.size)
                 if section and self._name(name) == symbol:
@@ -145,21 +140,6 @@ class _SymbolTable:
     def _name(self, offset: int) -> bytes:
         start = self._names + offset
         return self._data[start : self._data.find(b"\0", start)]
-
-
-def needed_names(elf: Elf) -> list[str]:
-    """The libraries that it links. Their names mostly lie together, and then take one read."""
-    dynamic = elf.section(".dynamic")
-    if dynamic is None:
-        return []
-    strings = elf.section_at(dynamic.link)
-    entries = struct.iter_unpack("<qQ", elf.read(dynamic.offset, dynamic.size // 16 * 16))
-    names, start, block = [], 0, b""
-    for offset in sorted(value for tag, value in entries if tag == _NEEDED and value < strings.size):
-        if block.find(b"\0", offset - start) < 0:
-            start, block = offset, elf.read(strings.offset + offset, min(1024, strings.size - offset))
-        names.append(block[offset - start :].partition(b"\0")[0].decode("utf-8", "surrogateescape"))
-    return names
 
 
 def gnu_hash(symbol: bytes) -> int:

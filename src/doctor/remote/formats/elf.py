@@ -7,17 +7,20 @@ import os
 import stat
 import struct
 from collections import namedtuple
+from collections.abc import Iterator
 
 from doctor.remote.runtime.facts import TYPE_CHECKING
 from doctor.remote.system import native
 
 if TYPE_CHECKING:
-    from typing import Iterator, Self
+    from typing import Self
 
 _MACHINES = {3: "i686", 21: "ppc64le", 22: "s390x", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 _HEADER = struct.Struct("<18xH12xQQ6xHHHHH")
 _SECTION = struct.Struct("<II8xQQQI20x")
 _NO_BITS = 8
+# The tag of a dynamic entry that names a library.
+NEEDED = 1
 _LARGEST_READ = 256 * 2**20
 
 Section = namedtuple("Section", "kind address offset size link")
@@ -69,6 +72,10 @@ class CompiledFile:
     def section(self, name: str) -> Section | None:
         raise NotImplementedError
 
+    def linked(self) -> list[str]:
+        """The libraries that it cannot load without, in the spelling in which names are compared."""
+        raise NotImplementedError
+
     def _read_headers(self, start: bytes) -> None:
         raise NotImplementedError
 
@@ -80,12 +87,24 @@ class Elf(CompiledFile):
         # Searching the tables as bytes spares unpacking every section of every file.
         for name_offset in _offsets(self._names, name.encode() + b"\0"):
             for at in _offsets(self._table, name_offset.to_bytes(4, "little")):
-                if (
-                    at % _SECTION.size == 0
-                    and (found := self.section_at(at // _SECTION.size)).kind != _NO_BITS
-                ):
+                index, rest = divmod(at, _SECTION.size)
+                if not rest and (found := self.section_at(index)).kind != _NO_BITS:
                     return found
         return None
+
+    def linked(self) -> list[str]:
+        """The names mostly lie together, and then take one read."""
+        dynamic = self.section(".dynamic")
+        if dynamic is None:
+            return []
+        strings = self.section_at(dynamic.link)
+        entries = struct.iter_unpack("<qQ", self.read(dynamic.offset, dynamic.size // 16 * 16))
+        names, start, block = [], 0, b""
+        for offset in sorted(value for tag, value in entries if tag == NEEDED and value < strings.size):
+            if block.find(b"\0", offset - start) < 0:
+                start, block = offset, self.read(strings.offset + offset, min(1024, strings.size - offset))
+            names.append(block[offset - start :].partition(b"\0")[0].decode("utf-8", "surrogateescape"))
+        return names
 
     def section_at(self, index: int) -> Section:
         if (index + 1) * _SECTION.size > len(self._table):

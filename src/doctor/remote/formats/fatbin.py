@@ -50,9 +50,8 @@ def _entries(
     targets = set()
     descriptor, size, unpack = elf.descriptor, _ENTRY.size, _ENTRY.unpack
     while offset + size <= end:
-        kind, header_size, payload_size, version, architecture, flags = unpack(
-            read_at(descriptor, size, offset)
-        )
+        entry = read_at(descriptor, size, offset)
+        kind, header_size, payload_size, version, architecture, flags = unpack(entry)
         offset += header_size + payload_size
         if header_size < size or offset > end:
             raise ElfError("its GPU code is damaged")

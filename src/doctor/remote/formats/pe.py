@@ -6,17 +6,15 @@ The layout is that of https://learn.microsoft.com/windows/win32/debug/pe-format
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
 
 from doctor.remote.formats.elf import CompiledFile, ElfError, NotElfError, Section
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from typing import Iterator
 
 _MACHINES = {0x14C: "i686", 0x8664: "x86_64", 0xAA64: "aarch64"}
 _HEADER = struct.Struct("<4sHH12xH2x")  # signature, machine, sections, size of the optional header
 _SECTION = struct.Struct("<8sIIII16x")  # name, size in memory, address, size on disk, offset
 _IMPORT = struct.Struct("<I8xII")  # table of names, the DLL's name, table of addresses
+_WIDE, _NARROW = struct.Struct("<Q"), struct.Struct("<I")
 _EXPORTS_AT, _IMPORTS_AT = 0, 1
 _PE32_PLUS = 0x20B
 _PAGE = 4096
@@ -37,13 +35,14 @@ class Pe(CompiledFile):
         """The DLLs that it cannot load without. Those that it loads on first use are left out."""
         return [name for name, _ in self._imports()]
 
+    def linked(self) -> list[str]:
+        return [name.lower() for name in self.needed()]
+
     def imports(self, dll: str) -> list[bytes]:
         """What it takes from one of them by name."""
         tables = (table for name, table in self._imports() if name.lower() == dll.lower())
-        layout, by_number = ("<Q", 1 << 63) if self._is_wide else ("<I", 1 << 31)
-        entries = (
-            row[0] for table in tables for row in self._rows(table, struct.Struct(layout), _MOST_SYMBOLS)
-        )
+        layout, by_number = (_WIDE, 1 << 63) if self._is_wide else (_NARROW, 1 << 31)
+        entries = (row[0] for table in tables for row in self._rows(table, layout, _MOST_SYMBOLS))
         # Two bytes of hint come first.
         return [self._text(entry + 2) for entry in entries if not entry & by_number]
 

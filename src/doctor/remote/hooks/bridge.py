@@ -1,4 +1,4 @@
-"""Answers the import of a module that is gone, with the names that have taken its place."""
+"""Gives a module the names that have moved out of it, and stands in for the module if that is gone too."""
 
 from __future__ import annotations
 
@@ -14,10 +14,22 @@ class Bridge:
         self.module, self.names = module, names
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        from importlib.machinery import ModuleSpec
+        if name != self.module:
+            return None
+        from importlib.machinery import ModuleSpec, PathFinder
 
-        loader: Any = self
-        return ModuleSpec(name, loader) if name == self.module else None
+        spec: Any = PathFinder.find_spec(name, path)
+        if spec is None:
+            loader: Any = self
+            return ModuleSpec(name, loader)
+        load = spec.loader.exec_module
+
+        def load_and_add(module: Any) -> None:
+            load(module)
+            self.exec_module(module)
+
+        spec.loader.exec_module = load_and_add
+        return spec
 
     def create_module(self, spec: Any) -> None:
         return None
@@ -28,14 +40,10 @@ class Bridge:
         for old, new in self.names.items():
             holder, _, name = new.partition(":")
             found = getattr(import_module(holder), name) if name else import_module(holder)
-            own = (
-                {key: value for key, value in vars(found).items() if key[:2] != "__"}
-                if old == "*"
-                else {old: found}
-            )
-            vars(module).update(own)
+            for key, value in (vars(found) if old == "*" else {old: found}).items():
+                if not key.startswith("__"):
+                    vars(module).setdefault(key, value)
 
 
 def run(site: str, module: str, names: dict[str, str]) -> None:
-    # Last, so that a real module of that name wins.
-    sys.meta_path.append(Bridge(module, names))
+    sys.meta_path.insert(0, Bridge(module, names))

@@ -5,11 +5,8 @@ from __future__ import annotations
 import json
 import os
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder
+from doctor.remote.runtime.facts import Facts, files_under, list_folder
 from doctor.remote.system import native
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 FORMAT = 1
 _STATES = ("applying", "applied", "undoing", "undone")
@@ -94,8 +91,7 @@ def stamp(path: str) -> list[int]:
 
 
 def size_of(folder: str) -> int:
-    paths = (os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
-    return sum(os.lstat(path).st_size for path in paths if os.path.lexists(path))
+    return sum(os.lstat(path).st_size for path in files_under(folder) if os.path.lexists(path))
 
 
 def _check(record: Facts) -> None:
@@ -109,9 +105,8 @@ def _check(record: Facts) -> None:
     for change in record["changes"]:
         expect(change, "operations", list)
         expect(change, "created_folders", list)
-        if not all(
-            isinstance(path, str) for path in (*change["created_folders"], *change.get("folders", ()))
-        ):
+        folders = (*change["created_folders"], *change.get("folders", ()))
+        if not all(isinstance(path, str) for path in folders):
             raise ValueError("a folder has no name")
         for operation in change["operations"]:
             expect(operation, "path", str)

@@ -15,11 +15,8 @@ from doctor.remote.formats.dynamic import SharedObject, gnu_hash
 from doctor.remote.formats.elf import ElfError
 from doctor.remote.journal import records
 from doctor.remote.journal.journal import Run, stamp
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder
+from doctor.remote.runtime.facts import Facts, files_under, list_folder
 from doctor.remote.system import packages
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 
 class _Path:
@@ -55,15 +52,13 @@ class LaterChanges:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._paths: dict[str, _Path] = {}
-        for change in run.changes:
-            for operation in () if change.get("undone") else change["operations"]:
+        for change in (change for change in run.changes if not change.get("undone")):
+            for operation in change["operations"]:
                 path = run.absolute(operation["path"])
                 entry = self._paths.setdefault(path, _Path(path))
                 entry.operations.append(operation)
                 entry.backups.append(operation["backup"] and run.backup(operation["backup"]))
-        folders = [
-            os.path.dirname(path) for path in self._paths if path.endswith(f".dist-info{os.sep}RECORD")
-        ]
+        folders = [os.path.dirname(p) for p in self._paths if p.endswith(f".dist-info{os.sep}RECORD")]
         # Some packages carry others' metadata further down.
         self._site = min(map(os.path.dirname, folders), key=len, default="")
         self._records = {
@@ -71,6 +66,7 @@ class LaterChanges:
             for folder in folders
             if os.path.dirname(folder) == self._site
         }
+        self._of_run = set(map(packages.name_of, self._records))
         self._installed = installed_in(self._site) if self._site else []
         self._later = [record for record in self._installed if self._is_later(record)]
 
@@ -92,11 +88,10 @@ class LaterChanges:
         now = [packages.described(self._site, record) for record in self._installed]
         restored = []
         for record, entry in self._records.items():
-            metadata = self._paths.get(os.path.join(self._site, record, "METADATA"))
+            moved = self._paths.get(os.path.join(self._site, record, "METADATA"))
+            metadata = moved.original if moved else None
             if entry.original:
-                restored.append(
-                    packages.described(self._site, record, metadata.original if metadata else None)
-                )
+                restored.append(packages.described(self._site, record, metadata))
         gone = set(self._run.record.get("installed", ())) - {*self._installed, *self._records}
         return {
             "packages": self.packages,
@@ -104,18 +99,17 @@ class LaterChanges:
             "linked": {} if self.packages else self._linked(),
             "now": now,
             "restored": restored,
-            "of_run": sorted(set(map(packages.name_of, self._records))),
+            "of_run": sorted(self._of_run),
             "since": sorted(set(map(packages.name_of, [*self._later, *(gone if self._site else ())]))),
         }
 
     def dependents(self) -> list[str]:
         """The packages installed since that require one of the run's, in whatever version."""
-        of_run = set(map(packages.name_of, self._records))
         return [
             packages.name_of(record)
             for record in self._later
             for line in packages.described(self._site, record)["requires"]
-            if packages.normalized(re.split(r"[^\w.-]", line)[0]) in of_run
+            if packages.normalized(re.split(r"[^\w.-]", line)[0]) in self._of_run
         ]
 
     def _is_later(self, record: str) -> bool:
@@ -140,11 +134,10 @@ class LaterChanges:
                                 hashes[file].add(digest)
 
     def _compare_packages(self) -> None:
-        of_run = set(map(packages.name_of, self._records))
         for record in self._installed:
             name, entry = packages.name_of(record), self._records.get(record)
             if entry is None:
-                if name in of_run and record in self._later:
+                if name in self._of_run and record in self._later:
                     self.packages[name] = f"is now {packages.described(self._site, record)['version']}"
             elif entry.is_as_doctor_left_it:
                 continue
@@ -170,11 +163,9 @@ class LaterChanges:
         return True
 
     def _compare_files(self) -> None:
-        claimed = {
-            path: packages.name_of(record)
-            for record in self._later
-            for path in records.listed(self._site, os.path.join(self._site, record, "RECORD"))
-        }
+        claimed: dict[str, str] = {}
+        for record in self._later:
+            claimed.update(dict.fromkeys(records.files_of(self._site, record), packages.name_of(record)))
         for path, entry in self._paths.items():
             owner = self._owners.get(path)
             if path in self.kept or owner in self.packages or path.endswith(".pyc"):
@@ -189,9 +180,8 @@ class LaterChanges:
             elif entry.original is None or records.digest(entry.original) == records.digest(path):
                 self.kept.add(path)
             else:
-                self.packages.setdefault(
-                    claimed[path], f"has installed its own {os.path.relpath(path, self._site)}"
-                )
+                what = f"has installed its own {os.path.relpath(path, self._site)}"
+                self.packages.setdefault(claimed[path], what)
 
     def _note(self, path: str, owner: str | None, what: str) -> None:
         if owner:
@@ -200,16 +190,13 @@ class LaterChanges:
             self.files.append(path)
 
     def _is_original(self, entry: _Path) -> bool:
-        return os.path.lexists(entry.path) and _is_one_of(
-            entry.path, [entry.operations[0].get("was")], self._old_hashes[entry.path]
-        )
+        stamps, hashes = [entry.operations[0].get("was")], self._old_hashes[entry.path]
+        return os.path.lexists(entry.path) and _is_one_of(entry.path, stamps, hashes)
 
     def _is_from_run(self, entry: _Path) -> bool:
         """Whether what is at the path is what the run put there, or what it has a backup of."""
         if os.path.isdir(entry.path) and not entry.placed:
-            return all(
-                os.path.join(top, n) in self._paths for top, _, names in os.walk(entry.path) for n in names
-            )
+            return all(path in self._paths for path in files_under(entry.path))
         hashes = self._new_hashes[entry.path] | {op["digest"] for op in entry.placed if op.get("digest")}
         if entry.placed and _is_one_of(entry.path, [op.get("stamp") for op in entry.placed], hashes):
             return True
@@ -217,18 +204,17 @@ class LaterChanges:
 
     def _linked(self) -> dict[str, str]:
         """The packages installed since, each with the package whose present libraries it cannot load without."""
-        libraries = {
-            p: e for p, e in self._paths.items() if ".so" in os.path.basename(p) and p not in self.kept
-        }
+        libraries = {p: e for p, e in self._paths.items() if _is_library(p) and p not in self.kept}
         now = {os.path.basename(p): p for p, e in libraries.items() if e.placed and os.path.isfile(p)}
         old = {os.path.basename(p): e.original for p, e in libraries.items() if e.original}
+        if not now:
+            return {}
         found = {}
-        if now:
-            for record in self._later:
-                for path in records.listed(self._site, os.path.join(self._site, record, "RECORD")):
-                    if ".so" in os.path.basename(path) and (needed := _lost_library(path, now, old)):
-                        found[packages.name_of(record)] = self._owners.get(now[needed], needed)
-                        break
+        for record in self._later:
+            for path in filter(_is_library, records.files_of(self._site, record)):
+                if needed := _lost_library(path, now, old):
+                    found[packages.name_of(record)] = self._owners.get(now[needed], needed)
+                    break
         return found
 
 
@@ -240,6 +226,10 @@ def installed_in(site: str) -> list[str]:
         if name.endswith(".egg-info")
         or (name.endswith(".dist-info") and os.path.exists(os.path.join(site, name, "RECORD")))
     ]
+
+
+def _is_library(path: str) -> bool:
+    return ".so" in os.path.basename(path)
 
 
 def _is_one_of(path: str, stamps: list[list[int] | None], hashes: set[str]) -> bool:

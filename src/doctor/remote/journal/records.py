@@ -26,6 +26,11 @@ def listed(site: str, path: str) -> dict[str, str | None]:
     return {native.whole(os.path.normpath(os.path.join(site, row[0]))): _hex(row) for row in rows(path)}
 
 
+def files_of(site: str, record: str) -> list[str]:
+    """`record` is a package's metadata folder."""
+    return list(listed(site, os.path.join(site, record, "RECORD")))
+
+
 def digest(path: str) -> str | None:
     if not os.path.isfile(path):
         return None

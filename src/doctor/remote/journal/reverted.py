@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import os
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from doctor.remote.journal.journal import Run
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.journal.journal import Run
+from doctor.remote.runtime.facts import Facts
 
 
 def in_run(run: Run) -> list[Facts]:
@@ -16,9 +13,7 @@ def in_run(run: Run) -> list[Facts]:
         return []
     found = []
     for change in run.changes:
-        placed = (
-            operation["path"].replace("\\", "/") for operation in change["operations"] if operation["placed"]
-        )
+        placed = (each["path"].replace("\\", "/") for each in change["operations"] if each["placed"])
         marks = [path for path in placed if path.endswith((".dist-info/RECORD", ".pth"))]
         gone = [_title(path) for path in marks if not os.path.lexists(run.absolute(path))]
         if gone:

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 
 from doctor.remote.formats import binaries
 from doctor.remote.formats.cuda_names import is_nvidias, stem
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder
-
-if TYPE_CHECKING:
-    from typing import Iterable
-
-    from doctor.remote.linking.loader import Loaded
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.linking.loader import Loaded
+from doctor.remote.runtime.facts import Facts, list_folder
 
 # No model runs without these. Others, such as NCCL and CUPTI, serve single features, and are only tried.
 _ALWAYS_USED = ("libcudart", "libcublas", "libcudnn")
@@ -28,27 +24,27 @@ def opened_by(path: str) -> list[list[str]]:
     if not binary.kernels or "libcublas" in linked:
         return []
     names = binaries.named_libraries(path)
-    groups = (
-        [name for name in names[::-1] if stem(name) == each] for each in _ALWAYS_USED if each not in linked
-    )
+    wanted = (each for each in _ALWAYS_USED if each not in linked)
+    groups = ([name for name in names[::-1] if stem(name) == each] for each in wanted)
     return [group for group in groups if group]
 
 
 def cudnn_parts(loaded: Loaded) -> list[str]:
     """cuDNN's front library opens the rest of it by name."""
     name = loaded.library.soname or ""
-    major = (
-        re.search(r"\.so\.(\d+)", name) if name.startswith("libcudnn") and stem(name) == "libcudnn" else None
-    )
-    named = {stem(part) for part in binaries.named_libraries(loaded.path)} if major else ()
-    return [f"{part}.so.{major[1]}" for part in _CUDNN_PARTS if major and part in named]
+    major = name.startswith("libcudnn") and stem(name) == "libcudnn" and re.search(r"\.so\.(\d+)", name)
+    return [f"{part}.so.{major[1]}" for part in _parts_named_in(loaded.path)] if major else []
 
 
 def cudnn_dll_parts(path: str) -> list[str]:
     """The same on Windows."""
     major = re.search(r"(?i)/cudnn64_(\d+)\.dll$", path)
-    named = {stem(part) for part in binaries.named_libraries(path)} if major else ()
-    return [f"{part[3:]}64_{major[1]}.dll" for part in _CUDNN_PARTS if major and part in named]
+    return [f"{part[3:]}64_{major[1]}.dll" for part in _parts_named_in(path)] if major else []
+
+
+def _parts_named_in(path: str) -> list[str]:
+    named = set(map(stem, binaries.named_libraries(path)))
+    return [part for part in _CUDNN_PARTS if part in named]
 
 
 def runtimes(paths: Iterable[str], owners: dict[str, str]) -> list[Facts]:
@@ -68,9 +64,8 @@ def runtimes(paths: Iterable[str], owners: dict[str, str]) -> list[Facts]:
 def _nvrtc_release(path: str) -> str | None:
     """From its own file's name, or from that of the one library of built-in functions beside it."""
     if path.endswith(".dll"):
-        beside = (
-            re.match(r"nvrtc-builtins64_(\d\d)(\d)\.", name) for name in list_folder(os.path.dirname(path))
-        )
+        names = list_folder(os.path.dirname(path))
+        beside = (re.match(r"nvrtc-builtins64_(\d\d)(\d)\.", name) for name in names)
         return next((f"{found[1]}.{found[2]}" for found in beside if found), None)
     real = os.path.realpath(path)
     major = re.search(r"\.so\.(\d+)(\.\d+(?=\.))?", real)

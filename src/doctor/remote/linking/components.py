@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Callable
 
 from doctor.remote.formats import binaries
 from doctor.remote.formats.cuda_names import is_module, is_nvidias, stem
@@ -12,14 +13,9 @@ from doctor.remote.linking import by_name, torch_preloads
 from doctor.remote.linking.entries import MOST_TRIED, Entries, listed_names
 from doctor.remote.linking.link_check import LinkCheck
 from doctor.remote.linking.loader import Process
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder
+from doctor.remote.runtime.facts import Facts, list_folder
 from doctor.remote.system import native
 from doctor.remote.system.packages import module_folder
-
-if TYPE_CHECKING:
-    from typing import Callable
-
-    from doctor.remote.runtime.facts import Facts
 
 _NVIDIAS_WHEELS = re.compile(r"(?mi)^(?:nvidia.(?!ml.py)|cuda.(?:toolkit|pathfinder))")
 
@@ -74,9 +70,8 @@ class PackageLoads:
             groups = entries.groups()[:MOST_TRIED] or [[]]
             found = _chosen(entries, groups, load)
             # An extension of torch often has a library for each kind of kernel, and chooses among them.
-            main = {
-                each for path in groups[0] if not entries.links_torch(path) for each in entries.closure(path)
-            }
+            plain = (path for path in groups[0] if not entries.links_torch(path))
+            main = {each for path in plain for each in entries.closure(path)}
             for library in package["libraries"]:
                 library["is_main"] = os.path.join(package["location"], library["path"]) in main
         self.found += [dict(each, package=name) for each in found]
@@ -100,10 +95,8 @@ class PackageLoads:
     def _at_hand(self, package: Facts) -> dict[str, str]:
         """NVIDIA's wheels are off the loader's path. A package finds them if it knows of them, or if torch has."""
         needs = (re.split(r"[^\w.-]", line)[0].lower() for line in package["requires"] if "extra" not in line)
-        lines = [
-            *package["requires"],
-            *(line for n in needs if n != "torch" for line in self._requires.get(n, ())),
-        ]
+        inherited = (line for need in needs if need != "torch" for line in self._requires.get(need, ()))
+        lines = [*package["requires"], *inherited]
         if package["name"].startswith("nvidia-") or _NVIDIAS_WHEELS.search("\n".join(lines)):
             unnumbered = {f"{stem(name)}.so": path for name, path in self._in_wheels.items()}
             return {**self._in_packages, **unnumbered, **self._in_wheels, **self._preloads}
@@ -116,11 +109,11 @@ class Loads(PackageLoads):
         super().__init__(facts, files, table)
         locations = {package["location"] + "/" for package in facts["packages"]}
         self._check = LinkCheck(self._owners, (*locations, facts.get("state_folder", "") + "/tools/"))
-        self.start = self._plain = Process(sys.executable, os.environ)
-        self.machine = self.start.machine
-        self._before = {loaded for loaded in self.start.loaded.values() if loaded.via != "LD_PRELOAD"}
+        self._start = self._plain = Process(sys.executable, os.environ)
+        self.machine = self._start.machine
+        self._before = {loaded for loaded in self._start.loaded.values() if loaded.via != "LD_PRELOAD"}
         for path in [*self._preloads.values()] * 2:
-            self.start = self.start.try_open(path) or self.start
+            self._start = self._start.try_open(path) or self._start
         self._with_torch: Process | None = None
 
     def _add_listed(self, package: Facts, opens: Facts) -> None:
@@ -137,12 +130,16 @@ class Loads(PackageLoads):
         modules = [name for name in list_folder(folder or "") if re.match(r"_C\..*so$", name)]
         if not (folder and modules and self._models_torch):
             return
-        self._with_torch = torch_preloads.preload(self.start.fork(), folder, sys.path)
+        self._with_torch = torch_preloads.preload(self._start.fork(), folder, sys.path)
         load = self._check.load(self._with_torch, os.path.join(folder, modules[0]), self._before)
         # A name leads to the first copy that was loaded, and torch opens NVRTC when it first compiles.
         compiling = self._with_torch.fork()
-        compiling.open(os.path.join(folder, "lib", "libcaffe2_nvrtc.so"))
-        nvrtc = [each for name, each in compiling.loaded.items() if name.startswith("libnvrtc")]
+        added, _ = compiling.open(os.path.join(folder, "lib", "libcaffe2_nvrtc.so"))
+        # torch also loads one that an earlier torch has left behind, and does not call it.
+        linked = [name for each in added[:1] for name in each.library.needed if name.startswith("libnvrtc")]
+        nvrtc = [
+            each for name, each in compiling.loaded.items() if name.startswith(tuple(linked or ["libnvrtc"]))
+        ]
         nvrtc = [each for each in nvrtc if each is compiling.loaded.get(each.library.soname or "")]
         load["runtimes"] = [each for each in load["runtimes"] if each["name"] != "NVRTC"]
         load["runtimes"] += by_name.runtimes([each.path for each in nvrtc], self._check.listers)[:1]
@@ -166,26 +163,18 @@ class Loads(PackageLoads):
         homes = [os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), "/usr/local/cuda"]
         folders = [*(f"{home}/lib64" for home in homes if home), f"{sys.prefix}/lib"]
         process.at_hand = {n: f"{f}/{n}" for f in folders for n in names if os.path.exists(f"{f}/{n}")}
-        process.at_hand.update(
-            self._at_hand(package) if cuda is None else {**self._in_wheels, **self._preloads}
-        )
-        found: Facts = {
-            "package": name,
-            "path": "",
-            "cuda": cuda,
-            "problems": [],
-            "shadows": [],
-            "runtimes": [],
-        }
+        in_wheels = self._at_hand(package) if cuda is None else {**self._in_wheels, **self._preloads}
+        process.at_hand.update(in_wheels)
+        found: Facts = {"problems": [], "shadows": [], "runtimes": []}
         for library in names:
             own = self._in_wheels.get(library, "")
             load = self._check.load(process, own if os.path.exists(own) else library)
-            found["problems"] += [
-                dict(p, needed_by=name, by_name=True) if p["name"] == library else p for p in load["problems"]
-            ]
-            found["shadows"] += load["shadows"]
-            found["runtimes"] += load["runtimes"]
-        return found
+            for problem in load["problems"]:
+                if problem["name"] == library:
+                    problem.update(needed_by=name, by_name=True)
+            for key in found:
+                found[key] += load[key]
+        return dict(found, package=name, path="", cuda=cuda)
 
 
 def one_of(paths: list[str], load: Callable[[str], Facts | None]) -> list[Facts]:

@@ -8,12 +8,9 @@ import sys
 from functools import lru_cache
 
 from doctor.remote.formats.cuda_names import is_nvidias
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
 from doctor.remote.system import native
 from doctor.remote.system.packages import normalized
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 RECORDS = "conda-meta/"
 # A record's keys are sorted, so `depends` comes before the long lists of files.
@@ -35,13 +32,8 @@ def collect(facts: Facts, table: Facts) -> Facts:
             continue
         is_pythons = "python" in depends[name] and "-info/" in (read_text(f"{sys.prefix}/{record}") or "")
         if (not is_pythons and not all(map(is_nvidias, libraries(sys.prefix, record)))) or name in table:
-            version = record.rsplit("-", 2)[1]
-            package = {
-                "name": name,
-                "version": version,
-                "location": native.slashed(sys.prefix),
-                "record": record,
-            }
+            version, location = record.rsplit("-", 2)[1], native.slashed(sys.prefix)
+            package = {"name": name, "version": version, "location": location, "record": record}
             facts["packages"].append({**package, "installer": "conda", "editable": False, "requires": []})
     return {}
 

@@ -18,10 +18,7 @@ from doctor.remote.formats.cuda_names import (
     links_torch,
     unix_name,
 )
-from doctor.remote.runtime.facts import TYPE_CHECKING, read_text
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts, read_text
 
 MOST_TRIED = 12
 
@@ -96,9 +93,8 @@ def listed_names(package: Facts, opens: Facts) -> tuple[str | None, list[str]]:
 
 
 def _uses_cuda(binary: binaries.Binary) -> bool:
-    return bool(binary.kernels) or any(
-        is_nvidias(name) or name in ("libcuda.so.1", "nvcuda.dll") for name in binary.needed
-    )
+    links_cuda = (is_nvidias(name) or name in ("libcuda.so.1", "nvcuda.dll") for name in binary.needed)
+    return bool(binary.kernels) or any(links_cuda)
 
 
 def _names(path: str) -> list[str]:

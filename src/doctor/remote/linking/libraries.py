@@ -5,22 +5,24 @@ from __future__ import annotations
 import os
 import re
 from collections import namedtuple
+from collections.abc import Iterable
 from functools import lru_cache
 
 from doctor.remote.formats import binaries
 from doctor.remote.formats.cuda_names import is_module, is_nvidias
 from doctor.remote.linking import conda
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
 from doctor.remote.system import native
 from doctor.remote.system.packages import module_folder
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _LIBRARY_END = re.compile(f'{native.LIBRARY}"?,'.encode())
 _INIT_END = re.compile(rb"/__init__\.py,")
 _LIBRARY_NAME = re.compile(f"{native.LIBRARY}$")
 _MOST_FOLDERS_WALKED = 3000
+_NOT_WALKED = ("__pycache__", "include", "tests")
+_TORCH_CORE = ("/libtorch_cpu.so", "torch_cpu.dll")
+# From the folder that holds the environment: ComfyUI with a venv, its portable form, and the web UIs.
+_PLUGIN_FOLDERS = ("custom_nodes", "ComfyUI/custom_nodes", "extensions")
 
 # What a RECORD lists: libraries, and the folders that have an __init__.py.
 Recorded = namedtuple("Recorded", "libraries folders")
@@ -33,6 +35,18 @@ def collect(facts: Facts) -> Facts:
             package["libraries"] = described(package["location"], files_of(package))
             package.update(_how_built(package) if files_of(package) else {})
     return {}
+
+
+def plugins(facts: Facts) -> Facts:
+    """The compiled code of the plug-ins beside an environment. No package lists it."""
+    found = []
+    for parent in (f"{os.path.dirname(facts['prefix'])}/{name}" for name in _PLUGIN_FOLDERS):
+        for name in list_folder(parent):
+            if not (name.endswith(".disabled") or name.startswith(".")):
+                own = (path for path in _walk(f"{parent}/{name}") if "-packages" not in path)
+                if libraries := described(parent, list(map(native.slashed, own))):
+                    found.append({"name": name, "version": "", "location": parent, "libraries": libraries})
+    return {"plugins": found}
 
 
 def _how_built(package: Facts) -> Facts:
@@ -89,10 +103,8 @@ def _library_paths(package: Facts) -> list[str]:
     if package["editable"] or package["installer"] == "conda" or record is None:
         for module in _top_level_modules(package):
             folder = module_folder(module)
-            paths += walk(folder) if folder else []
-    if package["name"] == "torch" and not any(
-        path.endswith(("/libtorch_cpu.so", "torch_cpu.dll")) for path in paths
-    ):
+            paths += _walk(folder) if folder else []
+    if package["name"] == "torch" and not any(path.endswith(_TORCH_CORE) for path in paths):
         paths += _torch_outside_its_package(location)
     return paths
 
@@ -105,12 +117,13 @@ def _recorded(record: str) -> Recorded | None:
     except OSError:
         return None
 
-    def line(up_to: int) -> str:
-        return native.slashed(os.fsdecode(data[data.rfind(b"\n", 0, up_to) + 1 : up_to].strip(b'"')))
+    def paths(ends: Iterable[int]) -> list[str]:
+        lines = b"\n".join(data[data.rfind(b"\n", 0, end) + 1 : end].strip(b'"') for end in ends)
+        return native.slashed(os.fsdecode(lines)).split("\n") if lines else []
 
     return Recorded(
-        [line(end.end() - 1) for end in _LIBRARY_END.finditer(data)],
-        [line(end.start()) for end in _INIT_END.finditer(data)],
+        paths(found.end() - 1 for found in _LIBRARY_END.finditer(data)),
+        paths(found.start() for found in _INIT_END.finditer(data)),
     )
 
 
@@ -131,12 +144,10 @@ def _top_level_modules(package: Facts) -> list[str]:
     return [name for name in (listed or package["name"].replace("-", "_")).split() if name.isidentifier()]
 
 
-def walk(top: str) -> list[str]:
+def _walk(top: str) -> list[str]:
     paths = []
     for _, (folder, subfolders, names) in zip(range(_MOST_FOLDERS_WALKED), os.walk(top)):
-        subfolders[:] = sorted(
-            name for name in subfolders if name not in ("__pycache__", "include", "tests") and name[0] != "."
-        )
+        subfolders[:] = sorted(name for name in subfolders if name not in _NOT_WALKED and name[0] != ".")
         paths += [os.path.join(folder, name) for name in sorted(names) if _LIBRARY_NAME.search(name)]
     return paths
 
@@ -145,6 +156,4 @@ def _torch_outside_its_package(location: str) -> list[str]:
     """Linux distributions and conda keep libtorch in the prefix's own lib folder."""
     lib = os.path.dirname(os.path.dirname(location))
     folders = (lib, os.path.join(lib, f"{native.machine()}-linux-gnu"))
-    return [
-        os.path.join(f, name) for f in folders for name in list_folder(f) if name.startswith("libtorch_c")
-    ]
+    return [f"{top}/{name}" for top in folders for name in list_folder(top) if name.startswith("libtorch_c")]

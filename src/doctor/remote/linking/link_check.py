@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Container
 
 from doctor.remote.formats.cuda_names import DRIVER_LIBRARIES, cuda_major, links_torch
 from doctor.remote.formats.dynamic import gnu_hash
 from doctor.remote.linking import by_name
 from doctor.remote.linking.loader import Loaded, Process, problem
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from typing import Container
-
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts
 
 _TORCH_CXX = tuple(
     b"_Z" + kind + space
@@ -131,22 +127,12 @@ class LinkCheck:
         shadows = []
         for loaded in added:
             name = loaded.library.soname or ""
-            if (
-                name.startswith(CUDA_LIBRARIES)
-                and name in self._owners
-                and not loaded.path.startswith(self._roots)
-            ):
-                owner, own = self._owners[name]
-                if os.path.exists(own) and not os.path.samefile(own, loaded.path):
-                    version = os.path.realpath(loaded.path).rpartition(".so.")[2]
-                    shadow = {
-                        "name": name,
-                        "found": loaded.path,
-                        "via": loaded.via,
-                        "own": own,
-                        "owner": owner,
-                    }
-                    shadows.append(dict(shadow, version=version if "." in version else None))
+            owner, own = self._owners.get(name, (None, ""))
+            is_outside = name.startswith(CUDA_LIBRARIES) and not loaded.path.startswith(self._roots)
+            if is_outside and os.path.exists(own) and not os.path.samefile(own, loaded.path):
+                version = os.path.realpath(loaded.path).rpartition(".so.")[2]
+                shadow = {"name": name, "found": loaded.path, "via": loaded.via, "own": own, "owner": owner}
+                shadows.append(dict(shadow, version=version if "." in version else None))
         return shadows
 
     def _with_owner(self, found: Facts) -> Facts:
@@ -156,9 +142,8 @@ class LinkCheck:
 
 def _open_one(process: Process, names: list[str], caller: Loaded, added: list[Loaded]) -> list[Facts]:
     """Opens the first of these names that loads, and gives the problems of the first if none does."""
-    name = next(
-        (name for name in names if len(names) > 1 and not process.fork().open(name, caller)[1]), names[0]
-    )
+    loading = (name for name in names if not process.fork().open(name, caller)[1])
+    name = next(loading, names[0]) if len(names) > 1 else names[0]
     more, problems = process.open(name, caller)
     added += more
     return [dict(found, by_name=found["name"] == name) for found in problems]
@@ -175,8 +160,11 @@ def _defined(symbol: bytes, libraries: list[Loaded]) -> bool:
     return any(loaded.library.symbols.defines(symbol, hashed) for loaded in libraries)
 
 
+def shortest(symbols: list[bytes]) -> list[str]:
+    """The few that a finding shows."""
+    return [symbol.decode("ascii", "replace") for symbol in sorted(symbols, key=len)[:3]]
+
+
 def _lacking(kind: str, user: Loaded, provider: Loaded, symbols: list[bytes]) -> Facts:
-    shown = [symbol.decode("ascii", "replace") for symbol in sorted(symbols, key=len)[:3]]
-    return dict(
-        problem(kind, provider.library.soname or provider.path, user, provider, shown), count=len(symbols)
-    )
+    name = provider.library.soname or provider.path
+    return dict(problem(kind, name, user, provider, shortest(symbols)), count=len(symbols))

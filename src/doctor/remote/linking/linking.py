@@ -5,20 +5,16 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Iterator
 
 from doctor.remote.formats import binaries
 from doctor.remote.formats.cuda_names import is_module, is_nvidias
 from doctor.remote.formats.elf import ElfError
 from doctor.remote.linking.entries import Entries
 from doctor.remote.linking.libraries import files_of, is_runtime
-from doctor.remote.runtime.facts import TYPE_CHECKING, describe, read_text, unknown
+from doctor.remote.runtime.facts import Facts, describe, read_text, unknown
 from doctor.remote.system import native
 from doctor.remote.system.packages import find, module_folder
-
-if TYPE_CHECKING:
-    from typing import Iterator
-
-    from doctor.remote.runtime.facts import Facts
 
 
 def collect(facts: Facts, table: Facts) -> Facts:

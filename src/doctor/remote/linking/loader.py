@@ -8,16 +8,12 @@ from __future__ import annotations
 
 import os
 import struct
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from doctor.remote.formats.dynamic import SharedObject
 from doctor.remote.formats.elf import ElfError
-from doctor.remote.runtime.facts import TYPE_CHECKING, read_text
-
-if TYPE_CHECKING:
-    from typing import Iterator, Mapping
-
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts, read_text
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
 
@@ -46,9 +42,8 @@ class Process:
         self._cache = _read_cache(cache)
         # Nix, Guix and Gentoo Prefix build other default folders into their loaders.
         mapped = (line.rpartition(" ")[2] for line in (read_text("/proc/self/maps") or "").splitlines())
-        self._beside_libc = [
-            os.path.dirname(path) for path in mapped if "/libc.so" in path or "/libc-2" in path if runs
-        ][:1]
+        libc = [path for path in mapped if "/libc.so" in path or "/libc-2" in path]
+        self._beside_libc = [os.path.dirname(libc[0])] if libc and runs else []
         # A relative folder means something else wherever the program is started.
         folders = variables.get("LD_LIBRARY_PATH", "").replace(";", ":").split(":")
         self._library_path = [folder for folder in folders if folder.startswith("/")]
@@ -61,8 +56,8 @@ class Process:
             for preloaded in self.open(name)[0][:1]:
                 preloaded.via = "LD_PRELOAD"
         # If the model cannot load a program that runs, it cannot be trusted on this system.
-        for found in self._link([self._program] if runs else []):
-            raise ElfError(f"this system finds {found['name']} in a way that doctor does not know")
+        if runs and (problems := self._link([self._program])):
+            raise ElfError(f"this system finds {problems[0]['name']} in a way that doctor does not know")
 
     def fork(self) -> Process:
         twin = object.__new__(Process)
@@ -156,12 +151,7 @@ class Process:
 def problem(
     kind: str, name: str, user: Loaded, found: Loaded | None = None, lacks: list[str] | None = None
 ) -> Facts:
-    facts: Facts = {
-        "kind": kind,
-        "name": os.path.basename(name),
-        "needed_by": user.path,
-        "lacks": lacks or [],
-    }
+    facts = {"kind": kind, "name": os.path.basename(name), "needed_by": user.path, "lacks": lacks or []}
     return dict(facts, found=found.path, via=found.via) if found else facts
 
 

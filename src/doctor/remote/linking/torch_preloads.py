@@ -36,9 +36,8 @@ def preload(process: Process, torch_folder: str, search_path: list[str]) -> Proc
     preloads = read_preloads(read_text(os.path.join(torch_folder, "__init__.py")) or "")
     first = process.fork()
     added, problems = first.open(os.path.join(torch_folder, "lib", "libtorch_global_deps.so"))
-    merged = (
-        [f"nvidia/cu{key[13:]}" for key in added[0].library.needed if "libcudart" in key] if added else []
-    )
+    needed = added[0].library.needed if added else []
+    merged = [f"nvidia/cu{name[13:]}" for name in needed if "libcudart" in name]
 
     def load_all(process: Process, libraries: list[tuple[str, str]], stops_at_a_gap: bool) -> Process:
         for folder, name in libraries:

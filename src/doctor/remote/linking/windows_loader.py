@@ -8,16 +8,12 @@ folder, the folders of `os.add_dll_directory`, and System32. PATH counts only fo
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from functools import lru_cache
 
 from doctor.remote.formats.elf import ElfError
 from doctor.remote.formats.pe import Pe
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder
-
-if TYPE_CHECKING:
-    from typing import Iterator
-
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts, list_folder
 
 # Parts of Windows itself, which are no files of these names.
 _BUILT_IN = ("api-ms-", "ext-ms-", "ucrtbase.")
@@ -72,12 +68,16 @@ class Process:
     def is_systems(self, dll: Dll) -> bool:
         return dll.folder == self.system_folder
 
+    def needs_of(self, dll: Dll) -> list[str]:
+        """Windows' own DLLs are taken to have what they need."""
+        return [] if self.is_systems(dll) else dll.needed
+
     def open(self, name: str, uses_path: bool, caller: Dll | None = None) -> tuple[list[Dll], list[Facts]]:
         """Like LoadLibrary, but it goes on after a problem. Gives what was newly loaded, in order."""
         added: list[Dll] = []
         problems = self._add(name, caller or self._program, "", uses_path, added)
         for user in added:
-            for needed in () if self.is_systems(user) else user.needed:
+            for needed in self.needs_of(user):
                 # What is at hand was loaded by its path, so its own folder was searched too.
                 is_own = user.path in self.at_hand.values() and needed.lower() not in self.loaded
                 wanted = files_in(user.folder).get(needed.lower(), needed) if is_own else needed
@@ -87,9 +87,8 @@ class Process:
     def _add(self, name: str, user: Dll, folder: str, uses_path: bool, added: list[Dll]) -> list[Facts]:
         key = name.rpartition("/")[2].lower()
         # A whole path loads that very file, even beside another of its name.
-        if key.startswith(_BUILT_IN) or (
-            key in self.loaded and name in (self.loaded[key].path, name[-len(key) :])
-        ):
+        is_loaded = key in self.loaded and name in (self.loaded[key].path, name[-len(key) :])
+        if is_loaded or key.startswith(_BUILT_IN):
             return []
         failure: Facts = {"kind": "missing", "name": name[-len(key) :], "needed_by": user.path, "lacks": []}
         for path in [name] if "/" in name else self._candidates(key, folder, uses_path):

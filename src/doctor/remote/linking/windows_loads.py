@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Container
 
 from doctor.remote.formats.cuda_names import (
     DRIVER_LIBRARIES,
@@ -16,21 +17,19 @@ from doctor.remote.formats.cuda_names import (
 )
 from doctor.remote.linking import by_name
 from doctor.remote.linking.components import PackageLoads, cuda_of_ptx
+from doctor.remote.linking.entries import Entries
 from doctor.remote.linking.libraries import modules_of
+from doctor.remote.linking.link_check import shortest
 from doctor.remote.linking.windows_loader import Dll, Process, files_in
 from doctor.remote.linking.windows_twins import Twins
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import Facts, list_folder, read_text, unknown
 from doctor.remote.system import native
-from doctor.remote.system.packages import module_folder
-
-if TYPE_CHECKING:
-    from typing import Container
-
-    from doctor.remote.linking.entries import Entries
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.system.packages import find, module_folder
 
 _MOST_SOURCES = 60
 _VISUAL_CPP = 14
+_TOOLKITS = "NVIDIA GPU Computing Toolkit/CUDA"
+_CTYPES = r"\b(?:CDLL|WinDLL|[cw]\w*dll\.LoadLibrary)\("
 
 
 class DllLoads(PackageLoads):
@@ -40,9 +39,7 @@ class DllLoads(PackageLoads):
         self._named = {name.lower(): owner for name, owner in self._owners.items()}
         self._unknowns = facts.setdefault("unknowns", [])
         self._twins = Twins(self._listers)
-        self._numpy_is_condas = any(
-            (p["name"], p["installer"]) == ("numpy", "conda") for p in facts["packages"]
-        )
+        self._numpy_is_condas = (find(facts, "numpy") or {}).get("installer") == "conda"
         self._cuda_version = (facts.get("torch") or {}).get("cuda")
         windows = native.slashed(os.environ.get("WINDIR", "C:/Windows"))
         folders = os.environ.get("PATH", "").replace('"', "").split(";")
@@ -68,23 +65,18 @@ class DllLoads(PackageLoads):
             return
         process = self._with_torch = self._plain.fork()
         prefixes = [native.slashed(each) for each in (sys.exec_prefix, sys.base_exec_prefix)]
-        process.added_folders += [
-            f"{folder}/lib",
-            *(f"{each}/Library/bin" for each in prefixes),
-            f"{prefixes[0]}/bin",
-        ]
+        of_conda = [f"{each}/Library/bin" for each in prefixes]
+        process.added_folders += [f"{folder}/lib", *of_conda, f"{prefixes[0]}/bin"]
         own_runtime = (name for each in process.added_folders for name in files_in(each))
         if self._cuda_version and not any(name.startswith("cudart64") for name in own_runtime):
-            usual = (
-                f"{os.environ.get('PROGRAMFILES')}/NVIDIA GPU Computing Toolkit/CUDA/v{self._cuda_version}"
-            )
+            usual = f"{os.environ.get('PROGRAMFILES')}/{_TOOLKITS}/v{self._cuda_version}"
             toolkit = os.environ.get(f"CUDA_PATH_V{self._cuda_version.replace('.', '_')}", usual)
             process.added_folders.append(native.slashed(f"{toolkit}/bin"))
         process.at_hand = _lower(self._at_hand({"name": "torch", "requires": self._requires["torch"]}))
         own = [path for name, path in files_in(f"{folder}/lib").items() if name.endswith(".dll")]
         load = self._checked("torch", process, [*own, f"{folder}/{modules[0]}"], uses_path=True)
         self.found.append(dict(load, package="torch"))
-        mkl = files_in(f"{prefixes[1]}/Library/bin")
+        mkl = files_in(of_conda[1])
         if self._numpy_is_condas and any(name.startswith("mkl_intel_thread") for name in mkl):
             self._twins.note_openmp("numpy", mkl.get("libiomp5md.dll"))
 
@@ -95,18 +87,15 @@ class DllLoads(PackageLoads):
         source = _source_near(package, path)
         follows_torch = uses_torch or re.search(r"(?m)^import torch\b", source)
         process = (self._with_torch if follows_torch and self._with_torch else self._plain).fork()
-        process.at_hand = _lower(
-            {**self._at_hand(package), **{os.path.basename(p): p for p in self._files[name]}}
-        )
+        own = {os.path.basename(each): each for each in self._files[name]}
+        process.at_hand = _lower({**self._at_hand(package), **own})
         if re.search(r"""add_dll_directory(?s:.*)CUDA_PATH|CUDA_PATH(?s:.*)add_dll_directory""", source):
             toolkit = native.slashed(os.environ.get("CUDA_PATH", ""))
             process.added_folders += [f"{toolkit}/bin{each}" for each in ("", "/x64") if toolkit]
         adds_path = "add_dll_directory" in source and re.search(r"""['"]PATH['"]""", source)
         naming = entries.closure(path) if reads_names and not uses_torch else ()
         # ctypes does not search PATH unless it is given a `winmode`. Compiled code does.
-        by_ctypes = (
-            re.search(r"\b(?:CDLL|WinDLL|[cw]\w*dll\.LoadLibrary)\(", source) and "winmode" not in source
-        )
+        by_ctypes = re.search(_CTYPES, source) and "winmode" not in source
         is_pythons = is_module(path) or (by_ctypes and not any(map(is_module, self._files[name])))
         load = self._checked(name, process, [path], bool(adds_path) or not is_pythons, naming)
         load["cuda"] = load["cuda"] or cuda_of_ptx(entries.closure(path))
@@ -131,10 +120,8 @@ class DllLoads(PackageLoads):
             names = by_name.opened_by(dll.path) if dll.path in naming else []
             for group in [*names, *([part] for part in by_name.cudnn_dll_parts(dll.path))]:
                 name = next((each for each in group if not process.fork().open(each, True)[1]), group[0])
-                beside = (
-                    files_in(dll.folder).get(name.lower()) if name.lower() not in process.loaded else None
-                )
                 is_loaded, plain = name.lower() in process.loaded, process.fork()
+                beside = None if is_loaded else files_in(dll.folder).get(name.lower())
                 more, found = process.open(beside or name, True, dll)
                 plain.added_folders = []
                 if not (found or beside or is_loaded) and plain.open(name, True)[1]:
@@ -147,16 +134,14 @@ class DllLoads(PackageLoads):
             problems += self._lacking(package, process, dll)
         asked = [name for dll in added for name in (dll.name, *dll.needed)]
         outside = (dll for dll in added if dll.path.lower() not in self._listers and is_nvidias(dll.path))
+        listers = {path: name for name, path in self._owners.values()}
+        unique = {each["name"].lower(): each for each in reversed(problems)}
         facts: Facts = {
             "path": paths[-1],
             "cuda": next(filter(None, map(cuda_major, asked)), None),
-            "runtimes": by_name.runtimes(
-                [dll.path for dll in added], {path: name for name, path in self._owners.values()}
-            ),
+            "runtimes": by_name.runtimes([dll.path for dll in added], listers),
             "outside": {dll.name: dll.path for dll in outside},
-            "problems": [
-                self._with_owner(each) for each in {p["name"].lower(): p for p in problems[::-1]}.values()
-            ][::-1],
+            "problems": [self._with_owner(each) for each in reversed(unique.values())],
         }
         for own in (dll for dll in added if dll.path == paths[-1] and links_torch(dll.needed)):
             symbols = (each for name in own.needed if links_torch([name]) for each in own.imports(name))
@@ -170,26 +155,24 @@ class DllLoads(PackageLoads):
         """A plain LoadLibrary does not search the folders of `os.add_dll_directory`, and no file shows its flags."""
         why = f"{user.name} loads it by name, and may not search {wanted.folder}. Add that folder to PATH."
         fact = f"Whether {package} finds {wanted.name}"
-        self._unknowns.append({"fact": fact, "why": why, "subject": package, "needed": False})
+        self._unknowns.append(unknown(fact, why, package, needed=False))
 
     def _lacking(self, package: str, process: Process, user: Dll) -> list[Facts]:
         """Each symbol is asked of one DLL. Those in one folder were built together."""
         problems = []
-        for name in () if process.is_systems(user) else user.needed:
+        for name in process.needs_of(user):
             provider = process.loaded.get(name.lower())
             if provider is None or provider.folder == user.folder or name.lower().startswith("python"):
                 continue
             # Of Windows' own DLLs, only Visual C++'s runtime can be replaced by a newer one.
             is_runtime = name.lower().startswith(("msvcp", "vcruntime")) and provider.linker[0] == _VISUAL_CPP
-            lacking = (
-                provider.lacks(user.imports(name)) if is_runtime or not process.is_systems(provider) else []
-            )
+            is_judged = is_runtime or not process.is_systems(provider)
+            lacking = provider.lacks(user.imports(name)) if is_judged else []
             if lacking and not self._twins.note_clash(package, user, provider, lacking):
                 kind = "torch-symbols" if links_torch([name]) else "symbols"
-                shown = [each.decode("ascii", "replace") for each in sorted(lacking, key=len)[:3]]
                 via = "PATH" if provider.folder in self._search_path else "Windows' DLL search"
                 problem = {"kind": kind, "name": name, "needed_by": user.path, "found": provider.path}
-                problems.append(dict(problem, via=via, lacks=shown, count=len(lacking)))
+                problems.append(dict(problem, via=via, lacks=shortest(lacking), count=len(lacking)))
         return problems
 
     def _with_owner(self, problem: Facts) -> Facts:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from doctor.remote.linking.windows_loader import Dll
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.linking.link_check import shortest
+from doctor.remote.linking.windows_loader import Dll
+from doctor.remote.runtime.facts import Facts
 
 # It ends the program when it finds a second copy of itself.
 _OPENMP = "libiomp5md.dll"
@@ -36,22 +34,12 @@ class Twins:
     ) -> bool:
         """Whether `provider` is another package's copy of a DLL that this one brings too."""
         other, name = self._listers.get(provider.path.lower(), package), provider.name.lower()
-        own = (
-            path for path, lister in self._listers.items() if lister == package and path.endswith(f"/{name}")
-        )
-        if other == package or not (path := next(own, None)):
+        own = [path for path, by in self._listers.items() if by == package and path.endswith(f"/{name}")]
+        if other == package or not own:
             return False
-        twin = {
-            "name": provider.name,
-            "package": package,
-            "path": path,
-            "other": other,
-            "other_path": provider.path,
-        }
-        lacks = [each.decode("ascii", "replace") for each in sorted(lacking, key=len)[:3]]
-        self._found.setdefault(
-            (package, name), dict(twin, lacks=lacks, needed_by=user.path, is_certain=is_certain)
-        )
+        twin = _twin(provider.name, package, own[0], other, provider.path)
+        twin.update(lacks=shortest(lacking), needed_by=user.path, is_certain=is_certain)
+        self._found.setdefault((package, name), twin)
         return True
 
     def found(self) -> list[Facts]:
@@ -65,12 +53,9 @@ class Twins:
                         self.note_clash(package, user, other, lacking, is_certain=False)
         first, *others = [each for each in self._openmp.items() if each[0] not in self.tolerant] or [("", "")]
         for package, path in others:
-            twin = {
-                "name": _OPENMP,
-                "package": package,
-                "path": path,
-                "other": first[0],
-                "other_path": first[1],
-            }
-            self._found.setdefault((package, _OPENMP), twin)
+            self._found.setdefault((package, _OPENMP), _twin(_OPENMP, package, path, *first))
         return list(self._found.values())
+
+
+def _twin(name: str, package: str, path: str, other: str, other_path: str) -> Facts:
+    return {"name": name, "package": package, "path": path, "other": other, "other_path": other_path}

@@ -6,11 +6,8 @@ import os
 import re
 import sys
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
 from doctor.remote.system.packages import find, module_folder
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _VLLM_VARIABLES = ("VLLM_ATTENTION_BACKEND", "VLLM_FLASH_ATTN_VERSION", "VLLM_USE_FLASHINFER_SAMPLER")
 
@@ -55,14 +52,12 @@ def _vllm(folder: str, _: Facts) -> Facts:
 def _format_floors(folder: str) -> dict[str, int]:
     source = _source(f"{folder}/model_executor/layers/quantization", "fp8.py", "modelopt.py")
     classes = {"fp8": "Fp8Config", "modelopt": "ModelOptFp8Config", "modelopt_fp4": "ModelOptNvFp4Config"}
-    bodies = {
-        name: source.partition(f"\nclass {each}(")[2].partition("\nclass ")[0]
-        for name, each in classes.items()
-    }
-    found = {
-        name: re.search(r"def get_min_capability.*\s+return (\d+)", body) for name, body in bodies.items()
-    }
-    return {name: int(floor[1]) for name, floor in found.items() if floor}
+    floors = {}
+    for name, each in classes.items():
+        body = source.partition(f"\nclass {each}(")[2].partition("\nclass ")[0]
+        if floor := re.search(r"def get_min_capability.*\s+return (\d+)", body):
+            floors[name] = int(floor[1])
+    return floors
 
 
 def _vision_leaves_xformers_at(folder: str, platform: str) -> int | None:
@@ -76,11 +71,8 @@ def _vision_leaves_xformers_at(folder: str, platform: str) -> int | None:
 
 
 def _flashinfer(folder: str, facts: Facts) -> Facts:
-    floors = {}
-    demands = re.findall(
-        r"SM ([\d.x+]+) requires CUDA >= (\d+\.\d+)", _source(folder, "compilation_context.py")
-    )
-    for gpus, release in demands:
+    floors, source = {}, _source(folder, "compilation_context.py")
+    for gpus, release in re.findall(r"SM ([\d.x+]+) requires CUDA >= (\d+\.\d+)", source):
         digits = gpus.replace(".", "").rstrip("+")
         for capability in (digits[:-1] + minor for minor in "01") if digits.endswith("x") else [digits]:
             floors[capability] = release
@@ -113,9 +105,8 @@ def _sglang(folder: str, _: Facts) -> Facts:
 
 
 def _sglang_needs_toolkit(folder: str, _: Facts) -> bool:
-    return 'raise RuntimeError("Could not find CUDA lib directory' in _source(
-        folder, "__init__.py", "load_utils.py"
-    )
+    source = _source(folder, "__init__.py", "load_utils.py")
+    return 'raise RuntimeError("Could not find CUDA lib directory' in source
 
 
 def _deepspeed_needs_toolkit(folder: str, _: Facts) -> bool:

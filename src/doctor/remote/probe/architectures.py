@@ -5,11 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
 from doctor.remote.system.packages import find, module_folder
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _END = 2**12
 
@@ -33,15 +30,13 @@ def _sglang(folder: str) -> list[str]:
         if file.endswith(".py") and os.access(path, os.R_OK):
             with open(path, "rb") as source:
                 source.seek(max(0, os.fstat(source.fileno()).st_size - _END))
-                names += re.findall(
-                    r"[A-Z]\w+", source.read().decode("latin-1").partition("\nEntryClass = ")[2]
-                )
+                entry = source.read().decode("latin-1").partition("\nEntryClass = ")[2]
+            names += re.findall(r"[A-Z]\w+", entry)
     return names
 
 
 def _transformers(folder: str) -> list[str]:
     """Its configurations go by `model_type`."""
-    texts = (
-        read_text(f"{folder}/models/auto/{name}.py") or "" for name in ("configuration_auto", "auto_mappings")
-    )
+    files = ("configuration_auto.py", "auto_mappings.py")
+    texts = (read_text(f"{folder}/models/auto/{name}") or "" for name in files)
     return re.findall(r'"([\w-]+)"[,:]\s*"\w+Config"', "".join(texts))

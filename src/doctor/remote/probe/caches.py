@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import os
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts, list_folder
 
 
 def collect(facts: Facts) -> Facts:

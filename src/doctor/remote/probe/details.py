@@ -6,14 +6,11 @@ import os
 import re
 import sys
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
 from doctor.remote.system import children, native, processes
 from doctor.remote.system.interpreters import which
 from doctor.remote.system.launch import Launch
 from doctor.remote.system.packages import module_folder
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _SECONDS = 20
 
@@ -42,9 +39,8 @@ def of_python(_: Facts) -> Facts:
     torch = module_folder("torch")
     debug = re.search(r"(?m)^debug\b.*= (\w+)", read_text(f"{torch}/version.py") or "")
     has_xnnpack = any("xnnpack" in name.lower() for name in list_folder(f"{torch}/include"))
-    records = (
-        name[:-5].rsplit("-", 2) for name in list_folder(f"{sys.prefix}/conda-meta") if name.endswith(".json")
-    )
+    names = list_folder(f"{sys.prefix}/conda-meta")
+    records = (name[:-5].rsplit("-", 2) for name in names if name.endswith(".json"))
     return {
         "python": " ".join(sys.version.split()),
         "platform": _platform(),

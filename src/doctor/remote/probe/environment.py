@@ -12,19 +12,14 @@ from doctor.remote.probe import (
     applications,
     architectures,
     caches,
-    failure_records,
     integrity,
-    plugin_folders,
     required_by,
     torch_build,
     triton_ptxas,
 )
-from doctor.remote.runtime.facts import TYPE_CHECKING, collect
+from doctor.remote.runtime.facts import Facts, collect
 from doctor.remote.system import children, native, packages, sharing
 from doctor.remote.system.variables import reportable
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 
 def main(request: Facts) -> Facts:
@@ -38,9 +33,8 @@ def main(request: Facts) -> Facts:
     def installed(facts: Facts) -> Facts:
         found = packages.collect(facts)["packages"]
         if preview:
-            found = [
-                p for p in found if p["location"] == preview["first"] or p["name"] not in preview["without"]
-            ]
+            first, without = preview["first"], preview["without"]
+            found = [each for each in found if each["location"] == first or each["name"] not in without]
         return {"packages": found}
 
     # ptxas and the compilers answer while the libraries are read.
@@ -62,7 +56,7 @@ def main(request: Facts) -> Facts:
             ("Which copies of packages are imported", _shadows),
             ("conda's packages", lambda facts: conda.collect(facts, table)),
             ("The libraries' GPU targets", libraries.collect),
-            ("The plug-ins' GPU targets", plugin_folders.collect),
+            ("The plug-ins' GPU targets", libraries.plugins),
             ("torch's build", torch_build.collect),
             ("Whether the libraries load", lambda facts: linking.collect(facts, table)),
             ("Whether the packages are whole", lambda facts: integrity.collect(facts, table)),
@@ -72,7 +66,7 @@ def main(request: Facts) -> Facts:
             ("How the applications choose their kernels", applications.collect),
             ("Whether the caches can be written", caches.collect),
             ("The architectures that they know", architectures.collect),
-            ("The failures that packages describe", failure_records.collect),
+            ("The failures that packages describe", packages.failure_records),
         ],
     )
 
@@ -113,11 +107,8 @@ def _home_of_fixes(facts: Facts) -> Facts:
     state = native.slashed(os.path.join(native.root_of(folder), ".doctor"))
     if facts["kind"] == "system" or folder == user_site:
         state = "{}/python{}.{}".format(state, *sys.version_info)
-    return {
-        "site": folder,
-        "state_folder": state,
-        **(journal_facts(native.whole(state)) if os.path.isdir(state) else {}),
-    }
+    of_journal = journal_facts(native.whole(state)) if os.path.isdir(state) else {}
+    return {"site": folder, "state_folder": state, **of_journal}
 
 
 def _shadows(facts: Facts) -> Facts:

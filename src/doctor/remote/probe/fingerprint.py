@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import os
 import zlib
+from collections.abc import Mapping
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder
+from doctor.remote.runtime.facts import Facts, list_folder
 from doctor.remote.system import interpreters, processes
 from doctor.remote.system.variables import reportable
-
-if TYPE_CHECKING:
-    from typing import Mapping
-
-    from doctor.remote.runtime.facts import Facts
 
 _DRIVER_SECONDS = 10
 
@@ -43,11 +39,8 @@ def digest_of(
     def shared(variables: Mapping[str, str]) -> dict[str, str]:
         return {name: value for name, value in reportable(variables).items() if name != own}
 
-    pythons = [
-        *interpreters.on_path(),
-        *interpreters.in_usual_places(),
-        *(app.python for app in applications),
-    ]
+    pythons = [*interpreters.on_path(), *interpreters.in_usual_places()]
+    pythons += [app.python for app in applications]
     sites = {folder for python in pythons for folder in interpreters.site_folders(python)}
     variables = shared(os.environ)
     searched = [part for name in ("PATH", "LD_LIBRARY_PATH") for part in variables.get(name, "").split(":")]

@@ -6,29 +6,21 @@ import contextlib
 import os
 
 from doctor.remote.probe import machine
-from doctor.remote.runtime.facts import TYPE_CHECKING, read_text
-from doctor.remote.system import interpreters
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts
+from doctor.remote.system import interpreters, sharing
 
 
 def main(request: Facts) -> Facts:
     """With nothing named, the environments of the image itself."""
-    points = {
-        line.split()[1].replace("\\040", " ") for line in (read_text("/proc/self/mounts") or "").splitlines()
-    }
-    mounts = sorted(point for point in points if _is_bound(point))
+    mounts = sorted({point for point, _ in sharing.mounts() if _is_bound(point)})
 
     def is_own(python: str) -> bool:
         return not any(python.startswith(f"{point}/") for point in mounts)
 
     if not (request["pythons"] or request["programs"]):
         found = filter(is_own, [*interpreters.on_path(), *interpreters.in_usual_places()])
-        request["pythons"] = [
-            each for each in found if interpreters.holds_gpu_packages(each, request["table"])
-        ]
-        request["discover"] = False
+        own = [python for python in found if interpreters.holds_gpu_packages(python, request["table"])]
+        request.update(pythons=own, discover=False)
     facts = machine.main(request)
     for environment in facts.get("environments", ()):
         # The image's VIRTUAL_ENV is not the environment that the person has activated.

@@ -6,12 +6,9 @@ import os
 
 from doctor.remote.formats import binaries
 from doctor.remote.linking.libraries import files_of, is_runtime, modules_of, recorded
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.system import native
 from doctor.remote.system.packages import find
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _MOST_MODULES_READ = 6
 # From NumPy 1's C header, and from its definitions for Cython.

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 import ctypes
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Any, Facts
 from doctor.remote.system import native
 from doctor.remote.system.isolation import Questions, cuda_release
-
-if TYPE_CHECKING:
-    from typing import Any
-
-    from doctor.remote.runtime.facts import Facts
 
 # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR in cuda.h.
 _MAJOR, _MINOR = 75, 76
@@ -25,11 +20,8 @@ def main(request: Facts) -> Facts:
     status = library.cuInit(0)
     ask = Questions(request, OSError).ask
     if status:
-        return {
-            **facts,
-            "status": status,
-            "message": ask("CUDA error text", _error_text, library, status) or "",
-        }
+        message = ask("CUDA error text", _error_text, library, status)
+        return {**facts, "status": status, "message": message or ""}
     count = ask("CUDA device count", _number, library.cuDeviceGetCount) or 0
     gpus = [ask(f"CUDA device {index}", _gpu, library, index) for index in range(count)]
     return {**facts, "status": 0, "gpus": [gpu for gpu in gpus if gpu]}

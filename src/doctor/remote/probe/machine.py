@@ -5,20 +5,15 @@ from __future__ import annotations
 import os
 import threading
 import time
+from collections.abc import Mapping
 
-from doctor.remote.probe import engines
-from doctor.remote.runtime.facts import TYPE_CHECKING, collect, describe, unknown
+from doctor.remote.runtime.facts import Facts, collect, describe, unknown
 from doctor.remote.system import children, driver_files, interpreters, limits, native, processes, rights
 from doctor.remote.system.isolation import interview
 from doctor.remote.system.launch import Launch
 from doctor.remote.system.variables import reportable
 
-if TYPE_CHECKING:
-    from typing import Mapping
-
-    from doctor.remote.runtime.facts import Facts
-
-_DRIVER_LIBRARIES = {"nvml": "doctor.remote.probe.nvml:main", "libcuda": "doctor.remote.probe.libcuda:main"}
+_DRIVER_LIBRARIES = {"nvml": "NVML", "libcuda": "libcuda"}
 _DRIVER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_DEVICE_ORDER")
 _at_once = threading.Semaphore(8)
 
@@ -30,28 +25,29 @@ def main(request: Facts) -> Facts:
     `hints` are more folders that may be environments, and `discover: false` looks for none.
     `command` is what a container starts. `ask_engine` adds whether there are containers.
     """
+    try:
+        return _facts(request)
+    except interpreters.RefusedError as error:
+        return {"refused": str(error)}
+
+
+def _facts(request: Facts) -> Facts:
     seconds, root = request["seconds"], request.get("root", "")
     children.end_with_caller(seconds)
     # The reply must be on its way by then.
     request["ends"] = time.monotonic() + seconds - min(1.5, seconds / 4)
     applications = processes.applications()
-    facts: Facts = {"unknowns": [], "variables": reportable(os.environ), "home": os.path.expanduser("~")}
-    try:
-        named = [interpreters.resolve(path) for path in request["pythons"]]
-    except interpreters.RefusedError as error:
-        return {"refused": str(error)}
+    facts: Facts = {"unknowns": [], "home": os.path.expanduser("~")}
+    named = [interpreters.resolve(path) for path in request["pythons"]]
     pending = [_start(python, applications, request) for python in _distinct(named)]
-    answers = {
-        key: children.in_background(
-            interview, entry, "NVML" if key == "nvml" else key, _left(request), _seeing_all(os.environ)
-        )
-        for key, entry in _DRIVER_LIBRARIES.items()
-    }
+    answers = {key: children.in_background(_ask, key, request, os.environ) for key in _DRIVER_LIBRARIES}
     asks_engine = request.get("ask_engine")
-    has_containers = children.in_background(engines.has_containers, seconds / 6) if asks_engine else None
+    has_containers = children.in_background(_has_containers, seconds / 6) if asks_engine else None
     if not (named or request.get("programs")) and request.get("discover", True):
         pythons = _discover(applications, request, facts)
         pending = [_start(python, applications, request) for python in pythons]
+
+    facts["variables"] = reportable(os.environ)
 
     def driver(_: Facts) -> Facts:
         found = native.hardware(facts.get("platform", {}).get("kernel", ""), root, children.run_tool)
@@ -60,17 +56,13 @@ def main(request: Facts) -> Facts:
             facts["unknowns"] += unknowns
         folder = driver_files.library_folder(root) if found["libcuda"].get("absent") else None
         if folder and found["nvml"].get("absent"):
-            variables = {**_seeing_all(os.environ), "LD_LIBRARY_PATH": root + folder}
-            found["nvml"] = interview(_DRIVER_LIBRARIES["nvml"], "NVML", _left(request), variables)[0]
+            found["nvml"] = _ask("nvml", request, {**os.environ, "LD_LIBRARY_PATH": root + folder})[0]
         _complete(found["nvml"].get("gpus", []), found["libcuda"].get("gpus", []))
         return {"driver": {**found, "unsearched_folder": folder}}
 
     collect(facts, [("The platform", lambda _: {"platform": native.platform(root)}), ("The driver", driver)])
     collect(facts, [("The limits on memory", lambda _: limits.collect(root))])
-    try:
-        facts["programs"] = _programs(request)
-    except interpreters.RefusedError as error:
-        return {"refused": str(error)}
+    facts["programs"] = _programs(request)
     environments = [environment() for environment in pending]
     facts["environments"] = list({environment["name"]: environment for environment in environments}.values())
     if has_containers:
@@ -78,8 +70,26 @@ def main(request: Facts) -> Facts:
     return facts
 
 
-def _left(request: Facts) -> float:
-    return max(0.1, round(float(request["ends"]) - time.monotonic(), 1))
+def _has_containers(seconds: float) -> bool | None:
+    """None when the engine does not say. Over a network, asking this apart would cost a second round trip."""
+    engines = (interpreters.which(name, os.environ.get("PATH", "")) for name in ("docker", "podman"))
+    engine = next(filter(None, engines), None)
+    if engine is None:
+        return False
+    try:
+        outcome = children.run_tool([engine, "ps", "--all", "--quiet", "--last", "1"], seconds)
+    except OSError:
+        return None
+    return bool(outcome.text) if outcome.status == 0 else None
+
+
+def _ask(
+    key: str, request: Facts, variables: Mapping[str, str], user: int | None = None
+) -> tuple[Facts, list[Facts]]:
+    """The driver is asked about every GPU; which ones a program is left with is judged later."""
+    seeing_all = {name: value for name, value in variables.items() if name != "CUDA_VISIBLE_DEVICES"}
+    left = max(0.1, round(request["ends"] - time.monotonic(), 1))
+    return interview(f"{__package__}.{key}:main", _DRIVER_LIBRARIES[key], left, seeing_all, user)
 
 
 def _complete(from_nvml: list[Facts], from_cuda: list[Facts]) -> None:
@@ -99,11 +109,6 @@ def _programs(request: Facts) -> list[Facts]:
     from doctor.remote.probe import programs
 
     return programs.collect(request, running)
-
-
-def _seeing_all(variables: Mapping[str, str]) -> dict[str, str]:
-    """The driver is asked about every GPU; which ones a program is left with is judged later."""
-    return {name: value for name, value in variables.items() if name != "CUDA_VISIBLE_DEVICES"}
 
 
 def _distinct(pythons: list[str]) -> list[str]:
@@ -131,20 +136,19 @@ def _discover(applications: list[processes.Application], request: Facts, facts: 
 
 
 def _start(python: str, applications: list[processes.Application], request: Facts) -> children.Pending:
-    return children.in_background(_environment, python, applications, request)
-
-
-def _environment(python: str, applications: list[processes.Application], request: Facts) -> Facts:
-    seconds = request["seconds"] * 0.6
-    identity = interpreters.identity(python)
-    active = interpreters.active()
+    """The launch is worked out here: beside a busy thread, each of its many system calls would wait for its turn."""
+    identity, active = interpreters.identity(python), interpreters.active()
     facts: Facts = {
         "name": native.prefix_of(python) if identity[0] else python,
         "python": python,
         "active": bool(active and interpreters.identity(active) == identity),
     }
+    return children.in_background(_environment, facts, Launch(python, applications), request)
+
+
+def _environment(facts: Facts, launch: Launch, request: Facts) -> Facts:
+    python, seconds = launch.python, request["seconds"] * 0.6
     try:
-        launch = Launch(python, applications)
         with _at_once:
             asked = {**request.get("environment", {}), "table": request["table"]}
             outcome = launch.call("doctor.remote.probe.environment:main", asked, seconds)
@@ -162,8 +166,5 @@ def _environment(python: str, applications: list[processes.Application], request
     given = reportable(launch.variables)
     facts["replaced_variables"] = {name: value for name, value in given.items() if seen.get(name) != value}
     if any(launch.variables.get(name) != os.environ.get(name) for name in _DRIVER_VARIABLES):
-        entry = _DRIVER_LIBRARIES["libcuda"]
-        facts["libcuda"], _ = interview(
-            entry, "libcuda", _left(request), _seeing_all(launch.variables), launch.user
-        )
+        facts["libcuda"], _ = _ask("libcuda", request, launch.variables, launch.user)
     return facts

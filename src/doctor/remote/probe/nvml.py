@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Any, Facts
 from doctor.remote.system import native
 from doctor.remote.system.isolation import Questions, cuda_release
-
-if TYPE_CHECKING:
-    from typing import Any
-
-    from doctor.remote.runtime.facts import Facts
 
 # nvmlGpuP2PCapsIndex_t. pynvml's own constant for reading is a tuple by mistake.
 _PEER_READ, _PEER_NVLINK = 0, 2
@@ -45,10 +40,9 @@ def _handle(index: int) -> Any:
     import pynvml
 
     try:
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        return pynvml.nvmlDeviceGetHandleByIndex(index)
     except pynvml.NVMLError as error:
         return int(error.value)
-    return handle
 
 
 def _gpu(questions: Questions, index: int, handles: list[Any]) -> Facts:
@@ -66,9 +60,7 @@ def _gpu(questions: Questions, index: int, handles: list[Any]) -> Facts:
     lost = [error for error in questions.errors if getattr(error, "value", None) in _LOST]
     mode = ask("Compute mode", pynvml.nvmlDeviceGetComputeMode, handle)
     uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
-    peers = [
-        peer for peer in handles if peer is not handle and peer is not None and not isinstance(peer, int)
-    ]
+    peers = [peer for peer in handles if not (peer is handle or peer is None or isinstance(peer, int))]
     return {
         "name": ask("GPU name", pynvml.nvmlDeviceGetName, handle) or f"GPU {index}",
         "capability": capability[0] * 10 + capability[1] if capability else None,
@@ -94,22 +86,19 @@ def _mig_instances(ask: Any, handle: Any) -> list[str] | None:
     mode = ask("MIG mode", pynvml.nvmlDeviceGetMigMode, handle)
     if not (mode and mode[0]):
         return None
-    slots = range(ask("MIG instances", pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0)
-    instances = (
-        ask("MIG instances", pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot) for slot in slots
-    )
-    return [
-        ask("MIG instances", pynvml.nvmlDeviceGetUUID, instance) or "" for instance in instances if instance
-    ]
+    found = []
+    for slot in range(ask("MIG instances", pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
+        if instance := ask("MIG instances", pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot):
+            found.append(ask("MIG instances", pynvml.nvmlDeviceGetUUID, instance) or "")
+    return found
 
 
 def _is_pcie_peer(ask: Any, handle: Any, peer: Any) -> bool:
     import pynvml
 
     def offers(what: int) -> bool:
-        return bool(
-            ask("Peer access", pynvml.nvmlDeviceGetP2PStatus, handle, peer, what) == pynvml.NVML_P2P_STATUS_OK
-        )
+        status = ask("Peer access", pynvml.nvmlDeviceGetP2PStatus, handle, peer, what)
+        return bool(status == pynvml.NVML_P2P_STATUS_OK)
 
     return not offers(_PEER_NVLINK) and offers(_PEER_READ)
 

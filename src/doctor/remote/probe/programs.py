@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 
 from doctor.remote.formats import binaries
 from doctor.remote.formats.cuda_names import DRIVER_LIBRARIES, is_nvidias, stem
@@ -13,16 +14,11 @@ from doctor.remote.linking.entries import MOST_TRIED, Entries
 from doctor.remote.linking.libraries import described
 from doctor.remote.linking.link_check import LinkCheck
 from doctor.remote.linking.loader import Process
-from doctor.remote.runtime.facts import TYPE_CHECKING, describe, list_folder
+from doctor.remote.runtime.facts import Facts, describe, list_folder
 from doctor.remote.system import native, os_release
 from doctor.remote.system.interpreters import RefusedError, which
+from doctor.remote.system.processes import Program
 from doctor.remote.system.variables import reportable
-
-if TYPE_CHECKING:
-    from typing import Mapping, Sequence
-
-    from doctor.remote.runtime.facts import Facts
-    from doctor.remote.system.processes import Program
 
 _USUAL_FOLDERS = "/app:/app/build/bin:/usr/local/bin:/usr/bin"
 # Every program links these, and some of them link GPU interfaces of their own.
@@ -32,13 +28,10 @@ _SYSTEM_FOLDER = re.compile(r"(?:/usr)?/lib(?:64)?/(?:\w+-linux-gnu/)?[^/]+$")
 def main(request: Facts) -> Facts:
     """The whole probe of a container that has no Python. It starts nothing."""
     try:
-        return {
-            "programs": collect(request, []),
-            "platform": os_release.platform(""),
-            "variables": reportable(os.environ),
-        }
+        programs = collect(request, [])
     except RefusedError as error:
         return {"refused": str(error)}
+    return {"programs": programs, "platform": os_release.platform(""), "variables": reportable(os.environ)}
 
 
 def collect(request: Facts, running: Sequence[Program]) -> list[Facts]:
@@ -107,9 +100,8 @@ def _judged(path: str, variables: Mapping[str, str], mapped: list[str]) -> Facts
     def load(library: str) -> Facts:
         process = start.fork()
         # A program finds its plugins by itself, and those find what lies beside them.
-        process.at_hand = (
-            {os.path.basename(each): each for each in plugins} if library != path or mapped else {}
-        )
+        if library != path or mapped:
+            process.at_hand = {os.path.basename(each): each for each in plugins}
         if library != path:
             process.open(path)
         return dict(check.load(process, library, naming=entries.closure(library)), package=name)
@@ -137,10 +129,9 @@ def _plugins(path: str, linked: list[str]) -> list[str]:
         family = stem(library).partition("-")[0] + "-"
         near = [] if _SYSTEM_FOLDER.match(library) and "ggml" not in library else [os.path.dirname(library)]
         for place in dict.fromkeys([folder, *near]):
-            found += [
-                f"{place}/{file}" for file in list_folder(place) if file.startswith(family) and ".so" in file
-            ]
+            files = (file for file in list_folder(place) if file.startswith(family) and ".so" in file)
+            found += [f"{place}/{file}" for file in files]
     for top in (f"{os.path.dirname(folder)}/lib/{name}", f"{folder}/lib/{name}"):
-        for _, (place, _, files) in zip(range(50), os.walk(top)):
-            found += [f"{place}/{file}" for file in sorted(files) if ".so" in file]
+        for _, (place, _, names) in zip(range(50), os.walk(top)):
+            found += [f"{place}/{file}" for file in sorted(names) if ".so" in file]
     return list(dict.fromkeys(found))

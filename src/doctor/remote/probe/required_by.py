@@ -6,12 +6,9 @@ import os
 import re
 
 from doctor.remote.linking.libraries import modules_of
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
 from doctor.remote.system import native
 from doctor.remote.system.packages import module_folder, normalized
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _IMPORT = re.compile(r"\n(?:import ([\w.]+)|from (\.*)([\w.]*) import \(?\s*([\w, ]*))")
 _TOP_IMPORT = re.compile(r"\n(?:import|from) (\w+)")
@@ -25,20 +22,14 @@ def collect(facts: Facts, table: Facts) -> Facts:
     packages = {package["name"]: package for package in reversed(facts["packages"])}
     loads = facts.get("linking", {}).get("loads", ())
     faulty = {load["package"] for load in loads if load["problems"]}
-    waiting = [
-        name
-        for name, package in packages.items()
-        if name in faulty
-        or package.get("gone")
-        or package.get("numpy_1_module")
-        or _may_suit_no_gpu(package, table)
-    ]
+    waiting = [name for name, package in packages.items() if name in faulty or _may_fail(package, table)]
+    if not waiting:
+        return {}
     requirers: dict[str, list[str]] = {}
     for name, package in packages.items():
-        if waiting:
-            for line in package["requires"]:
-                needed = _NAME.match(line) if "extra ==" not in line else None
-                requirers.setdefault(normalized(needed[0]) if needed else "", []).append(name)
+        for line in package["requires"]:
+            if "extra ==" not in line and (needed := _NAME.match(line)):
+                requirers.setdefault(normalized(needed[0]), []).append(name)
     imported: dict[str, set[str]] = {}
     for name in waiting:
         for user in dict.fromkeys(requirers.get(name, ())):
@@ -73,9 +64,10 @@ def _imports_of_scripts(site: str) -> set[str]:
     return {module for source in sources for module in _TOP_IMPORT.findall(f"\n{source}")}
 
 
-def _may_suit_no_gpu(package: Facts, table: Facts) -> bool:
+def _may_fail(package: Facts, table: Facts) -> bool:
     row = table.get(package["name"], {})
-    return bool(package.get("gpu_interface") == "cuda" or row) and not row.get("always")
+    may_suit_no_gpu = (package.get("gpu_interface") == "cuda" or row) and not row.get("always")
+    return bool(may_suit_no_gpu or package.get("gone") or package.get("numpy_1_module"))
 
 
 def _imports(package: Facts) -> set[str]:
@@ -93,9 +85,8 @@ def _imports(package: Facts) -> set[str]:
             if not dots and parts[:1] != [top]:
                 found.update(parts[:1])
                 continue
-            base = (
-                os.path.normpath(os.path.join(path, *[".."] * len(dots))) if dots else os.path.dirname(root)
-            )
+            above = os.path.normpath(os.path.join(path, *[".."] * len(dots)))
+            base = above if dots else os.path.dirname(root)
             inner = [parts] if parts[not dots :] else [[*parts, name] for name in re.findall(r"\w+", names)]
             for each in inner:
                 stems = (os.path.join(base, *each[: length + 1]) for length in range(len(each)))

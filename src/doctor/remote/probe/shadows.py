@@ -5,16 +5,12 @@ from __future__ import annotations
 import os
 import site
 import sys
+from collections.abc import Iterable
 from importlib.machinery import PathFinder
 
 from doctor.remote.journal import records
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder
+from doctor.remote.runtime.facts import Facts, list_folder
 from doctor.remote.system import native
-
-if TYPE_CHECKING:
-    from typing import Iterable
-
-    from doctor.remote.runtime.facts import Facts
 
 
 def collect(facts: Facts) -> Facts:
@@ -24,20 +20,17 @@ def collect(facts: Facts) -> Facts:
         # Newer packages are meant to go over those of the Linux distribution.
         own_sites = [facts["site"]]
     names = _names_in(outside) & _names_in(own_sites)
+    by_place = {(each["name"], each["location"]): each for each in reversed(facts["packages"])}
     shadows = []
-    if names:
-        for package in facts["packages"]:
-            modules = _modules(package) if package["location"] in own_sites else []
-            for module in names.intersection(modules):
-                folder = _imported_from(module, list(outside))
-                copy = next(
-                    (p for p in facts["packages"] if (p["name"], p["location"]) == (package["name"], folder)),
-                    None,
-                )
-                if folder and (copy or len(modules) == 1):
-                    shadow = {"package": package["name"], "own_version": package["version"], "folder": folder}
-                    shadows.append({**shadow, "version": copy and copy["version"]})
-                    break
+    for package in facts["packages"]:
+        modules = _modules(package) if names and package["location"] in own_sites else []
+        for module in names.intersection(modules):
+            folder = _imported_from(module, list(outside))
+            copy = by_place.get((package["name"], folder))
+            if folder and (copy or len(modules) == 1):
+                shadow = {"package": package["name"], "own_version": package["version"], "folder": folder}
+                shadows.append({**shadow, "version": copy and copy["version"]})
+                break
     return {"outside_folders": outside, "shadows": shadows}
 
 
@@ -59,10 +52,8 @@ def _outside_folders(facts: Facts) -> dict[str, str]:
 
 
 def _names_in(folders: Iterable[str]) -> set[str]:
-    return {name.partition(".")[0] for folder in folders for name in list_folder(folder)} - {
-        "",
-        "__pycache__",
-    }
+    names = {name.partition(".")[0] for folder in folders for name in list_folder(folder)}
+    return names - {"", "__pycache__"}
 
 
 def _modules(package: Facts) -> list[str]:

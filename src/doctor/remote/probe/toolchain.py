@@ -5,70 +5,63 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Callable
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
-from doctor.remote.system import children
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
+from doctor.remote.system import children, native
 from doctor.remote.system.interpreters import which
 
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+_PLAIN_VERSION = r"(?m)^(\d[\d.]*)$"
 
 
 def collect(facts: Facts) -> Facts:
     headers = _python_headers()
+    configuration = (headers and read_text(f"{headers}/pyconfig.h", 512)) or ""
     return {
-        "toolkits": _toolkits(facts),
+        "toolkits": toolkits(_other_homes(facts), _toolkit),
         "compilers": _compilers(facts),
         "has_python_headers": headers is not None,
-        "python_headers_need_system_gcc": "-linux-gnu/"
-        in ((headers and read_text(f"{headers}/pyconfig.h", 512)) or ""),
+        "python_headers_need_system_gcc": "-linux-gnu/" in configuration,
     }
 
 
-def _toolkits(facts: Facts) -> list[Facts]:
+def toolkits(other_homes: list[tuple[str, str]], describe: Callable[[str], Facts]) -> list[Facts]:
+    """Those that variables lead to, and the others, each with how it is found. Windows shares this."""
     on_path = which("nvcc", os.environ.get("PATH", ""))
     # A variable counts even when it leads nowhere, because builds will follow it.
     homes = [(os.environ[name], name) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
     homes += [(os.path.dirname(os.path.dirname(on_path)), "PATH")] if on_path else []
-    homes += [("/usr/local/cuda", "default")] if os.path.isdir("/usr/local/cuda") else []
+    found: dict[str, Facts] = {}
+    for given, found_by in [*homes, *other_homes]:
+        key, home = os.path.normcase(os.path.realpath(given)), native.slashed(given)
+        if key not in found:
+            nvcc = which(f"{home.rstrip('/')}/bin/nvcc", "")
+            release = _version([nvcc, "--version"], r"release (\d+\.\d+)") if nvcc else None
+            found[key] = dict(describe(home), home=home, found_by=[], nvcc=nvcc, release=release)
+        found[key]["found_by"].append(found_by)
+    return list(found.values())
+
+
+def _other_homes(facts: Facts) -> list[tuple[str, str]]:
     wheels = os.path.join(facts.get("site", ""), "nvidia")
-    others = [
-        (sys.prefix, "environment"),
-        *((f"{wheels}/{name}", "environment") for name in list_folder(wheels)),
-    ]
-    others += [
-        (f"/usr/local/{name}", "other") for name in list_folder("/usr/local") if name.startswith("cuda-")
-    ]
-    homes += [
-        (home, how) for home, how in [*others, ("/opt/cuda", "other")] if os.path.isfile(f"{home}/bin/nvcc")
-    ]
-    toolkits: dict[str, Facts] = {}
-    for home, found_by in homes:
-        real = os.path.realpath(home)
-        if real not in toolkits:
-            toolkits[real] = _toolkit(home)
-        toolkits[real]["found_by"].append(found_by)
-    return list(toolkits.values())
+    homes = [(sys.prefix, "environment")]
+    homes += [(f"{wheels}/{name}", "environment") for name in list_folder(wheels)]
+    homes += [(f"/usr/local/{name}", "other") for name in list_folder("/usr/local") if name[:5] == "cuda-"]
+    homes += [("/opt/cuda", "other")]
+    default = [("/usr/local/cuda", "default")] if os.path.isdir("/usr/local/cuda") else []
+    return default + [(home, how) for home, how in homes if os.path.isfile(f"{home}/bin/nvcc")]
 
 
 def _toolkit(home: str) -> Facts:
-    nvcc = which(os.path.join(home, "bin", "nvcc"), "")
     targets = os.path.join(home, "targets")
     roots = [home, *(os.path.join(targets, name) for name in list_folder(targets))]
-    headers = next(
-        (f"{root}/include" for root in roots if os.path.isfile(f"{root}/include/cuda_runtime.h")), None
-    )
+    includes = (f"{root}/include" for root in roots)
+    headers = next((each for each in includes if os.path.isfile(f"{each}/cuda_runtime.h")), None)
     limit = re.search(r"#if __GNUC__ > (\d+)", (headers and read_text(f"{headers}/crt/host_config.h")) or "")
     folders = ("lib64", "lib", f"lib/{os.uname().machine}-linux-gnu")
     return {
-        "home": home,
-        "found_by": [],
-        "nvcc": nvcc,
-        "release": _version([nvcc, "--version"], r"release (\d+\.\d+)") if nvcc else None,
         "has_headers": headers is not None,
-        "links_runtime": any(
-            os.path.exists(f"{root}/{lib}/libcudart.so") for root in roots for lib in folders
-        ),
+        "links_runtime": any(os.path.exists(f"{r}/{lib}/libcudart.so") for r in roots for lib in folders),
         "newest_gcc": int(limit[1]) if limit else None,
         # nvcc looks beside itself first. A distribution's own nvcc is set up with a gcc that it accepts.
         "has_compiler": home in ("/usr", "/") or os.path.exists(f"{home}/bin/gcc"),
@@ -80,20 +73,17 @@ def _compilers(facts: Facts) -> list[Facts]:
     commands = {name: (os.environ.get(name, "").split() or [""])[0] for name in ("CC", "CXX")}
     commands.update((name, name) for name in ("gcc", "g++", "c++", "clang"))
     # Activating a conda environment puts its own compilers first.
-    search_path = (f"{sys.prefix}/bin:" if (facts.get("kind") == "conda") else "") + os.environ.get(
-        "PATH", os.defpath
-    )
+    is_conda = facts.get("kind") == "conda"
+    search_path = (f"{sys.prefix}/bin:" if is_conda else "") + os.environ.get("PATH", os.defpath)
     compilers: list[Facts] = []
     for name, command in commands.items():
         path = which(command, search_path) if command else None
-        if not path and name in ("gcc", "g++") and facts.get("kind") == "conda":
+        if not path and name in ("gcc", "g++") and is_conda:
             path = which(f"{os.uname().machine}-conda-linux-gnu-{name}", search_path)
         if path:
             # Only the version of what nvcc is given matters.
             asked = name in ("CC", "gcc") and "clang" not in os.path.realpath(path)
-            version = (
-                _version([path, "-dumpfullversion", "-dumpversion"], r"(?m)^(\d[\d.]*)$") if asked else None
-            )
+            version = _version([path, "-dumpfullversion", "-dumpversion"], _PLAIN_VERSION) if asked else None
             compilers.append({"name": name, "path": path, "version": version})
     return compilers
 

@@ -5,11 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text, unknown
+from doctor.remote.runtime.facts import Facts, list_folder, read_text, unknown
 from doctor.remote.system.packages import find, module_folder
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 
 def collect(facts: Facts) -> Facts:

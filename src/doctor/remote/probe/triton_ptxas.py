@@ -8,13 +8,10 @@ import sys
 
 from doctor.remote.formats.elf import ElfError
 from doctor.remote.linking.loader import Process
-from doctor.remote.runtime.facts import TYPE_CHECKING, describe, read_text
+from doctor.remote.runtime.facts import Facts, describe, read_text
 from doctor.remote.system import children, native
 from doctor.remote.system.interpreters import which
 from doctor.remote.system.packages import find, module_folder
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _RELEASE = r"release (\d+\.\d+)"
 
@@ -25,30 +22,19 @@ def collect(facts: Facts) -> Facts:
     if not package or not folder:
         return {}
     # Triton 3 moved both.
-    source = (
-        read_text(f"{folder}/backends/nvidia/compiler.py")
-        or read_text(f"{folder}/compiler/compiler.py")
-        or ""
-    )
-    bundled = (
-        f"{folder}/backends/nvidia/bin"
-        if os.path.isdir(f"{folder}/backends")
-        else f"{folder}/third_party/cuda/bin"
-    )
+    source = read_text(f"{folder}/backends/nvidia/compiler.py")
+    source = source or read_text(f"{folder}/compiler/compiler.py") or ""
+    tools = "backends/nvidia" if os.path.isdir(f"{folder}/backends") else "third_party/cuda"
+    bundled, knobs = f"{folder}/{tools}/bin/ptxas", read_text(f"{folder}/knobs.py") or ""
     # triton-windows builds the variable's name from the file's, ending and all.
-    has_ending = 'get_config_var("EXE")' in (read_text(f"{folder}/knobs.py") or source)
-    ending = native.EXECUTABLE.upper() if has_ending else ""
-    assemblers = [_assembler(f"TRITON_PTXAS{ending}_PATH", 0, f"{bundled}/ptxas{native.EXECUTABLE}", package)]
-    switch = re.search(r"(?m)^[^#\n]*arch (?:>=|<) (\d+)", _function(source, "get_ptxas"))
-    if switch:
+    ending = native.EXECUTABLE.upper() if 'get_config_var("EXE")' in (knobs or source) else ""
+    assemblers = [_assembler(f"TRITON_PTXAS{ending}_PATH", 0, bundled + native.EXECUTABLE, package)]
+    if switch := re.search(r"(?m)^[^#\n]*arch (?:>=|<) (\d+)", _function(source, "get_ptxas")):
         # Triton 3.3 builds the name from the file's, hyphen and all.
-        separator = (
-            "_" if "replace('-', '_')" in (read_text(f"{folder}/knobs.py") or "").replace('"', "'") else "-"
-        )
+        separator = "_" if "replace('-', '_')" in knobs.replace('"', "'") else "-"
         variable = f"TRITON_PTXAS{separator}BLACKWELL{ending}_PATH"
-        assemblers.append(
-            _assembler(variable, int(switch[1]), f"{bundled}/ptxas-blackwell{native.EXECUTABLE}", package)
-        )
+        second = f"{bundled}-blackwell{native.EXECUTABLE}"
+        assemblers.append(_assembler(variable, int(switch[1]), second, package))
     newest = _newest_accepted(_function(source, "ptx_get_version"))
     found = {"package": package["name"], "assemblers": assemblers, "newest_ptxas": newest}
     return {"triton": dict(found, unlinkable_libcuda=_unlinkable_libcuda(f"{folder}/backends/nvidia"))}
@@ -56,16 +42,11 @@ def collect(facts: Facts) -> Facts:
 
 def _unlinkable_libcuda(backend: str) -> str | None:
     """The driver's libcuda.so.1, where Triton links with -lcuda and the linker would find no libcuda.so."""
-    if native.NAME != "Linux" or not re.search(
-        r"""(?m)^libraries = \[['"]cuda['"]\]""", read_text(f"{backend}/driver.py") or ""
-    ):
+    driver = read_text(f"{backend}/driver.py") or ""
+    if native.NAME != "Linux" or not re.search(r"""(?m)^libraries = \[['"]cuda['"]\]""", driver):
         return None
-    machine = os.uname().machine
-    system = [
-        f"{top}/{lib}"
-        for top in ("/usr", "", "/usr/local")
-        for lib in (f"lib/{machine}-linux-gnu", "lib64", "lib")
-    ]
+    libs = (f"lib/{native.machine()}-linux-gnu", "lib64", "lib")
+    system = [f"{top}/{lib}" for top in ("/usr", "", "/usr/local") for lib in libs]
     named = ":".join(os.environ.get(name, "") for name in ("TRITON_LIBCUDA_PATH", "LIBRARY_PATH")).split(":")
     folders = [*named, f"{backend}/lib", *system, f"{sys.prefix}/lib", f"{sys.prefix}/lib/stubs"]
     if any(folder and os.path.exists(f"{folder}/libcuda.so") for folder in folders):

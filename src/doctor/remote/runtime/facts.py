@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Iterable
 
-TYPE_CHECKING = False  # Importing typing would cost a fifth of a small probe's time.
+# Importing typing would cost a fifth of a small probe's time, so annotations take these two names from here.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Dict, Iterable
+    from typing import Any as Any
+    from typing import Dict
 
     Facts = Dict[str, Any]
+else:
+    Any, Facts = object, dict
 
 
 def describe(error: BaseException) -> str:
@@ -48,3 +53,7 @@ def list_folder(path: str) -> list[str]:
         return sorted(os.listdir(path))
     except OSError:
         return []
+
+
+def files_under(folder: str) -> list[str]:
+    return [os.path.join(top, name) for top, _, names in os.walk(folder) for name in names]

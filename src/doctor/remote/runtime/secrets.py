@@ -9,11 +9,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from typing import Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 REDACTED = "REDACTED"
 _SHORTEST_VALUE = 6

@@ -45,9 +45,8 @@ def main() -> None:
                 if start >= 0 and output.find(b"\n", start + 1) >= 0:
                     ssh.kill()
                     reply = output[start + 1 : output.find(b"\n", start + 1)]
-                    sys.stdout.buffer.writelines(
-                        reply[at : at + KEPT] + b"\n" for at in range(0, len(reply), KEPT)
-                    )
+                    for at in range(0, len(reply), KEPT):
+                        sys.stdout.buffer.write(reply[at : at + KEPT] + b"\n")
                     return
     if streams:
         ssh.kill()

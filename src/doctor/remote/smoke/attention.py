@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 from inspect import signature
+from typing import Any, Callable
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.smoke import offline
 from doctor.remote.smoke.inference import require_close, usable_gpus
 from doctor.remote.smoke.servers import function_of
-
-if TYPE_CHECKING:
-    from typing import Any, Callable
-
-    from doctor.remote.runtime.facts import Facts
 
 _TOKENS, _HEADS, _HEAD_SIZE = 64, 4, 64
 _TOLERANCE = 2e-2

@@ -11,10 +11,7 @@ import tempfile
 import time
 import traceback
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts
 
 _IMPORT_SECONDS = 240
 # NCCL has other protocols for small and for large messages.

@@ -13,12 +13,9 @@ import traceback
 from datetime import timedelta
 
 from doctor.remote.runtime import bootstrap
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.runtime.secrets import redact
 from doctor.remote.smoke.collective import all_reduce_is_correct
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _SIOCGIFADDR = 0x8915
 # The first import of torch from a shared file system can take one node this much longer than another.
@@ -61,10 +58,8 @@ def run(inputs: Facts) -> Facts:
     except (RuntimeError, OSError) as error:
         traceback.print_exc()
         sys.stderr.flush()
-        return {
-            "status": "failed",
-            "detail": f"The all-reduce failed: {redact(str(error).strip().splitlines()[0])[:300]}",
-        }
+        why = redact(str(error).strip().partition("\n")[0])[:300]
+        return {"status": "failed", "detail": f"The all-reduce failed: {why}"}
     finally:
         watchdog.cancel()
     if not is_right:

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import os
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts
 
 _EXPECTED = [[7, 10], [15, 22]]
 
@@ -24,7 +21,6 @@ def run(inputs: Facts) -> Facts:
     exec(compile(computation["source"], f"<doctor's test of {name}>", "exec"), names)
     if [[round(value, 1) for value in row] for row in names["result"]] != _EXPECTED:
         raise ArithmeticError(f"{name} computed {names['result']}, not {_EXPECTED}")
-    where = (
-        "the GPU" if names["gpu"] else f"the CPU only: {why_cpu or 'this release cannot be asked for more'}"
-    )
+    why_cpu = why_cpu or "this release cannot be asked for more"
+    where = "the GPU" if names["gpu"] else f"the CPU only: {why_cpu}"
     return {"status": "passed", "detail": f"{name} on {where}", "on_gpu": names["gpu"]}

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from importlib import import_module, metadata
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.smoke import excuses, owners
 from doctor.remote.system.packages import normalized
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 
 def run(inputs: Facts) -> Facts:

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.smoke.attention import check
 from doctor.remote.smoke.inference import usable_gpus
-
-if TYPE_CHECKING:
-    from typing import Any
-
-    from doctor.remote.runtime.facts import Facts
 
 _OLDEST_GPU = 75
 

@@ -9,11 +9,8 @@ import sys
 from importlib import import_module
 
 from doctor.remote.runtime import bootstrap, secrets
-from doctor.remote.runtime.facts import TYPE_CHECKING, read_text
+from doctor.remote.runtime.facts import Facts, read_text
 from doctor.remote.smoke import excuses, launcher, owners
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _LARGEST_FILE = 2**22
 SECONDS_EACH = 180
@@ -35,6 +32,8 @@ def users(request: Facts) -> list[str]:
         # An editable package lists none of its files.
         is_unlisted = not paths or any("__editable__" in path for path in paths)
         texts = (read_text(os.path.join(site, path), _LARGEST_FILE) or "" for path in paths)
+        # Looking for a word is many times faster than the pattern.
+        texts = (text for text in texts if any(f" {top}" in text for top in tops))
         if (is_unlisted and name in request["editable"]) or any(map(statement.search, texts)):
             found.append(name)
     return found
@@ -48,15 +47,17 @@ def main(request: Facts) -> dict[str, str]:
         for module in owners.main_modules(name, owners.listing(site, record))
         or ([name.replace("-", "_")] if name in request["editable"] else [])
     ]
-    errors: dict[str, str] = {}
+    errors = {name: "" for name, _ in waiting}
+    # A check has just imported these.
+    waiting = [[name, module] for name, module in waiting if module not in request["imported"]]
     with launcher.prepared(request, SECONDS_EACH * len(waiting)) as (launch, inputs):
         while waiting:
             stage = {"module": "importable", "inputs": {**inputs, "waiting": waiting}}
             outcome = launch.call(launcher.STAGE_ENTRY, stage, SECONDS_EACH * len(waiting))
             said = [reply["error"] for reply in outcome.replies if "error" in reply]
-            # What crashed after others were imported gets a new process: frameworks can crash when they share one.
+            # What failed after others were imported gets a new process: setuptools, for one, fails after pip.
             for (name, _), error in zip(waiting, said or [f"Python {outcome.failure}"]):
-                errors[name] = errors.get(name) or secrets.redact(error)[:300]
+                errors[name] = errors[name] or secrets.redact(error)[:300]
             del waiting[: len(said) or 1]
     return errors
 
@@ -65,7 +66,7 @@ def run(inputs: Facts) -> Facts:
     # An import must find none of the person's files, and write nothing beside them.
     sys.path[:] = filter(None, sys.path)
     os.chdir(inputs["scratch"] or ".")
-    for _, module in inputs["waiting"]:
+    for index, (_, module) in enumerate(inputs["waiting"]):
         faulthandler.dump_traceback_later(SECONDS_EACH, exit=True, file=2)
         try:
             import_module(module)
@@ -73,6 +74,8 @@ def run(inputs: Facts) -> Facts:
         except (Exception, SystemExit) as raised:
             is_excused = inputs["why_cpu"] and excuses.lacks_a_gpu(raised)
             error = "" if is_excused else launcher.gist(raised)
+        if error and index:
+            break
         bootstrap.reply({"error": error})
     faulthandler.cancel_dump_traceback_later()
     return {}

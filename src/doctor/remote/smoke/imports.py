@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from importlib import import_module
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts
 
 
 def run(inputs: Facts) -> Facts:

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import copy
 import ctypes
+from typing import Any
 
 from doctor.remote.probe import libcuda
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.system import native
-
-if TYPE_CHECKING:
-    from typing import Any
-
-    from doctor.remote.runtime.facts import Facts
 
 _MEMORY_CAP = 2**29
 # TF32, which some builds turn on, keeps about three digits.
@@ -37,11 +33,8 @@ def run(inputs: Facts) -> Facts:
             result = copy.deepcopy(model).to(device)(tokens.to(device)).cpu().double()
             require_close(f"the result on {device}", result, expected, _TOLERANCE)
     if devices:
-        return {
-            "status": "passed",
-            "detail": f"on {', '.join(devices.values())}; matches the CPU",
-            "on_gpu": True,
-        }
+        detail = f"on {', '.join(devices.values())}; matches the CPU"
+        return {"status": "passed", "detail": detail, "on_gpu": True}
     return {"status": "passed", "detail": f"on the CPU only: {inputs['why_cpu'] or 'the GPUs are in use'}"}
 
 

@@ -9,16 +9,12 @@ import contextlib
 import os
 import pkgutil
 import sys
+from typing import Iterable
 
 from doctor.remote.runtime import bootstrap, secrets
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.smoke import locating, question, swallowed
 from doctor.remote.smoke.spelling import is_slip_for
-
-if TYPE_CHECKING:
-    from typing import Iterable
-
-    from doctor.remote.runtime.facts import Facts
 
 
 def run(inputs: Facts) -> Facts:

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import os
 import runpy
+from typing import Any
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.smoke.inference import require_close, usable_gpus
-
-if TYPE_CHECKING:
-    from typing import Any
-
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.system import native
 
 _OLDEST_GPU = 70
 _TOLERANCE = 1e-4
@@ -52,12 +49,13 @@ def run(inputs: Facts) -> Facts:
         if not compiled.asm["cubin"]:
             raise RuntimeError(f"Triton made no code for sm_{capability}")
     targets = ", ".join(f"sm_{capability}{'a' if capability >= 90 else ''}" for capability in capabilities)
-    should_run = not (inputs["why_cpu"] or inputs["why_no_launch"])
-    ran = _run_on_gpus(kernel, {**inputs, "capabilities": capabilities}) if should_run else []
+    if inputs["why_cpu"]:
+        return {"status": "passed", "detail": targets}
+    is_noexec = native.forbids_programs(inputs["scratch"])
+    if why_not := "every temporary folder is mounted noexec" if is_noexec else inputs["why_no_launch"]:
+        return {"status": "passed", "detail": f"{targets} (not run: {why_not})"}
+    ran = _run_on_gpus(kernel, {**inputs, "capabilities": capabilities})
     detail = f"{targets}; ran on {', '.join(ran)}" if ran else targets
-    detail += (
-        f" (not run: {inputs['why_no_launch']})" if inputs["why_no_launch"] and not inputs["why_cpu"] else ""
-    )
     return {"status": "passed", "detail": detail, "on_gpu": bool(ran)}
 
 

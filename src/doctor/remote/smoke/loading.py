@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import os
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.smoke import excuses, servers, tiny_model
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _LOADERS = {"get_config": "a configuration", "get_tokenizer": "a tokenizer"}
 
@@ -18,13 +15,10 @@ def run(inputs: Facts) -> Facts:
     done, left = [], []
     for function in (each for each in _LOADERS if each in servers.FUNCTIONS.get(name, ())):
         load = servers.function_of(name, function)
-        if not (load and inputs["scratch"]):
-            why = (
-                "there is no writable temporary folder"
-                if load
-                else f"doctor finds no {function} in this {name}"
-            )
-            return {"status": "skipped", "detail": why}
+        if not load:
+            return {"status": "skipped", "detail": f"doctor finds no {function} in this {name}"}
+        if not inputs["scratch"]:
+            return {"status": "skipped", "detail": "there is no writable temporary folder"}
         load(tiny_model.write_with_tokenizer(os.path.join(inputs["scratch"], name)), trust_remote_code=False)
         done.append(_LOADERS[function])
     imported = False
@@ -35,11 +29,10 @@ def run(inputs: Facts) -> Facts:
             if not (inputs["why_cpu"] and excuses.lacks_a_gpu(error)):
                 raise
             left.append(worker)
-    done += ["its workers' modules"] if imported else []
+    if imported:
+        done.append("its workers' modules")
     note = f"importing {', '.join(left)} needs a GPU, and {inputs['why_cpu']}" if left else ""
     if not done:
         return {"status": "skipped", "detail": note or f"{name} has none of the modules that doctor knows"}
-    return {
-        "status": "passed",
-        "detail": f"{name} loaded {', '.join(done)}" + (f"; skipped: {note}" if note else ""),
-    }
+    detail = f"{name} loaded {', '.join(done)}"
+    return {"status": "passed", "detail": f"{detail}; skipped: {note}" if note else detail}

@@ -9,19 +9,16 @@ import os
 import re
 import sys
 from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
+from typing import Iterator
 
 from doctor.remote.journal import records
 from doctor.remote.runtime import secrets
-from doctor.remote.runtime.facts import TYPE_CHECKING, read_text
+from doctor.remote.runtime.facts import Facts, read_text
 from doctor.remote.system import interpreters, native
 from doctor.remote.system.commits import last_commit
 
-if TYPE_CHECKING:
-    from typing import Iterator
-
-    from doctor.remote.runtime.facts import Facts
-
 _LEVELS_UP = 4
+_REQUIREMENTS = ("requirements.txt", "pyproject.toml")
 _STANDARD = os.path.dirname(os.__file__)
 
 
@@ -96,9 +93,7 @@ def _folders_above(path: str) -> Iterator[str]:
 
 
 def _requirements(project: list[str]) -> Facts:
-    for path in (
-        os.path.join(folder, name) for folder in project for name in ("requirements.txt", "pyproject.toml")
-    ):
+    for path in (os.path.join(folder, name) for folder in project for name in _REQUIREMENTS):
         text = read_text(path, 2**18)
         if text:
             return {"requirements_file": native.slashed(path), "requirements": secrets.redact(text)}
@@ -115,9 +110,8 @@ def _other_python(top: str, project: list[str], doctors_prefix: str) -> str:
         meant += [interpreters.which(name, os.environ.get("PATH", "")) for name in ("python", "python3")]
     others = {interpreters.identity(sys.executable)[::-1], ("", doctors_prefix)}
     for python in filter(None, meant):
-        if interpreters.identity(python)[::-1] not in others and resolved(
-            top, interpreters.site_folders(python)
-        ):
+        is_another = interpreters.identity(python)[::-1] not in others
+        if is_another and resolved(top, interpreters.site_folders(python)):
             return python
     return ""
 

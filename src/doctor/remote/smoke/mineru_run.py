@@ -11,11 +11,8 @@ import re
 import sys
 from pathlib import Path
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.smoke import offline, one_page_pdf, tiny_model
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _NO_MODELS = "MinerU's models are not on this machine; mineru-models-download fetches them"
 

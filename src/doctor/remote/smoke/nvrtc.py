@@ -5,10 +5,7 @@ from __future__ import annotations
 import ctypes
 from importlib import import_module
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts
 
 _KERNEL = b'extern "C" __global__ void square(float* values) { values[threadIdx.x] *= values[threadIdx.x]; }'
 

@@ -19,9 +19,9 @@ def refuse_network() -> None:
     """For what no variable turns off: vLLM asks NVIDIA's server whether it has kernels. Loopback stays open."""
 
     def refuse(event: str, arguments: tuple[object, ...]) -> None:
-        address = (
-            arguments[1] if event == "socket.connect" else arguments if event == "socket.getaddrinfo" else ()
-        )
+        if event not in ("socket.connect", "socket.getaddrinfo"):
+            return
+        address = arguments[1] if event == "socket.connect" else arguments
         host = address[0] if isinstance(address, tuple) and address else None
         if host and str(host) not in ("localhost", "127.0.0.1", "::1"):
             raise OSError(REFUSED)

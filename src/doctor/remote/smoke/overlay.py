@@ -9,11 +9,8 @@ import sys
 import tempfile
 
 from doctor.remote.runtime import archives, bootstrap
-from doctor.remote.runtime.facts import TYPE_CHECKING, describe, list_folder
+from doctor.remote.runtime.facts import Facts, describe, list_folder
 from doctor.remote.system import children, native
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 _LONGEST_SEARCH = 24 * 3600
 

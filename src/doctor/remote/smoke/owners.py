@@ -5,13 +5,11 @@ from __future__ import annotations
 import os
 import re
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, read_text
+from doctor.remote.runtime.facts import Facts, read_text
 from doctor.remote.system.packages import normalized
 
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
-
 _LARGEST_FILE = 2**24
+_MODULE_ENDINGS = ("/__init__.py,", ".py,", ".cpython-", ".cp3", ".abi3.", ".so,", ".pyd,")
 # Folders that careless wheels install beside the package.
 _STRAYS = r"_.*|tests?|testing|docs?|examples?|benchmarks?|scripts|tools|utils|build|setup|demos?|configs?"
 
@@ -64,15 +62,7 @@ def _holders(listings: dict[str, tuple[str, str]], parts: list[str]) -> tuple[li
     """A folder with no __init__.py, such as google/, is shared, and belongs to nobody."""
     for length in range(len(parts), 0, -1):
         stem = "\n" + "/".join(parts[:length])
-        forms = (
-            f"{stem}/__init__.py,",
-            f"{stem}.py,",
-            f"{stem}.cpython-",
-            f"{stem}.cp3",
-            f"{stem}.abi3.",
-            f"{stem}.so,",
-            f"{stem}.pyd,",
-        )
+        forms = [stem + ending for ending in _MODULE_ENDINGS]
         found = [
             name
             for name, (_, text) in listings.items()

@@ -6,15 +6,11 @@ import ast
 import contextlib
 import os
 import sys
+from typing import Iterator
 
 from doctor.remote.runtime import secrets
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
 from doctor.remote.smoke import locating
-
-if TYPE_CHECKING:
-    from typing import Iterator
-
-    from doctor.remote.runtime.facts import Facts
 
 _NOT_LOADED = ("test", "tests", "examples", "docs", "node_modules", "venv", "site-packages")
 _MOST_FOLDERS = 300
@@ -23,11 +19,8 @@ _MOST_FOLDERS = 300
 def run(inputs: Facts) -> Facts:
     """`failed` are the folders of those that did not load. The others lie beside them."""
     failed = [os.path.abspath(path) for path in inputs["asked"]["failed"]]
-    beside = [
-        os.path.join(parent, name)
-        for parent in set(map(os.path.dirname, failed))
-        for name in list_folder(parent)
-    ]
+    parents = set(map(os.path.dirname, failed))
+    beside = [os.path.join(parent, name) for parent in parents for name in list_folder(parent)]
     loading = sorted(path for path in beside if path not in failed and not path.endswith(".disabled"))
     sys.path[:] = filter(locating.is_installed, sys.path)
     os.chdir(inputs["scratch"] or ".")

@@ -8,12 +8,9 @@ import threading
 from functools import partial
 
 from doctor.remote.runtime import bootstrap
-from doctor.remote.runtime.facts import TYPE_CHECKING, describe
+from doctor.remote.runtime.facts import Facts, describe
 from doctor.remote.system import children, interpreters, processes
 from doctor.remote.system.launch import Launch
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 # Something that it left in the background may hold the pipe open.
 _LAST_OUTPUT_SECONDS = 2
@@ -41,15 +38,9 @@ def stream(request: Facts) -> Facts:
 
     errors = threading.Thread(target=send_errors, daemon=True)
     errors.start()
+    words, seconds, send_output = request["words"], request["seconds"], partial(send, False)
     try:
-        outcome = children.run(
-            request["words"],
-            request["seconds"],
-            variables,
-            user=user,
-            watch=partial(send, False),
-            errors=writing,
-        )
+        outcome = children.run(words, seconds, variables, user=user, watch=send_output, errors=writing)
     except OSError as error:
         return {"error": describe(error)}
     finally:

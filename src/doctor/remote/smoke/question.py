@@ -9,13 +9,9 @@ import re
 import sys
 import traceback
 from importlib import import_module, metadata
+from typing import Any, Iterator
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, read_text
-
-if TYPE_CHECKING:
-    from typing import Any, Iterator
-
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts, read_text
 
 _LARGEST_FILE = 2**24
 
@@ -46,15 +42,10 @@ def alternatives(question: Facts) -> tuple[str, list[str]]:
         return name, dir(import_module(question["module"]))
     if kind == "attribute":
         bases = [base for each in _defined(question) for base in each.__mro__]
-        return name, [
-            each for base in bases for each in (*vars(base), *re.findall(r"self\.(\w+)", _source(base)))
-        ]
-    return name, [
-        each
-        for own in _callees(question)
-        for function in own
-        for each in inspect.signature(function).parameters
-    ]
+        texts = "\n".join(map(_source, bases))
+        return name, [each for base in bases for each in vars(base)] + re.findall(r"self\.(\w+)", texts)
+    functions = (function for own in _callees(question) for function in own)
+    return name, [each for function in functions for each in inspect.signature(function).parameters]
 
 
 def _imports(question: Facts) -> bool:
@@ -113,11 +104,9 @@ def _callees(question: Facts) -> Iterator[list[Any]]:
     """For each definition, the functions that a call passes through: decorators, and the methods of its bases."""
     name = question["function"]
     for each in _defined(question):
-        own = (
-            [vars(base)[name] for base in each.__mro__ if name in vars(base)]
-            if question["classes"]
-            else [each]
-        )
+        own = [each]
+        if question["classes"]:
+            own = [vars(base)[name] for base in each.__mro__ if name in vars(base)]
         functions: list[Any] = []
         for function in own:
             function = getattr(function, "__func__", function)
@@ -155,14 +144,11 @@ def _is_no_longer_used(question: Facts) -> bool:
 
 def _sources(package: str) -> dict[str, str]:
     """The text of each of a package's modules. Importing a __main__ may run the program."""
-    return {
-        re.sub(r"(?:/__init__)?\.py$", "", str(path)).replace("/", "."): read_text(
-            str(path.locate()), _LARGEST_FILE
-        )
-        or ""
-        for path in metadata.files(package) or ()
-        if re.fullmatch(r"[\w/]+\.py", str(path)) and path.name != "__main__.py"
-    }
+    sources = {}
+    for path in metadata.files(package) or ():
+        if (found := re.fullmatch(r"([\w/]+?)(?:/__init__)?\.py", str(path))) and path.name != "__main__.py":
+            sources[found[1].replace("/", ".")] = read_text(str(path.locate()), _LARGEST_FILE) or ""
+    return sources
 
 
 def _source(item: Any) -> str:

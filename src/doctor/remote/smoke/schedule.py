@@ -1,40 +1,61 @@
-"""Runs the parts of a smoke test side by side where they cannot disturb each other, and the rest alone."""
+"""Runs the parts of a smoke test side by side where they cannot disturb each other, and spares them the same import."""
 
 from __future__ import annotations
 
 import os
 from itertools import groupby
+from typing import Callable, Iterator
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.system import limits
-
-if TYPE_CHECKING:
-    from typing import Callable, Iterator
-
-    from doctor.remote.runtime.facts import Facts
 
 _NEVER_COMPUTE = ("imports", "entry_points", "nvrtc", "loading")
 _CAN_DO_WITHOUT_A_GPU = ("kernel", "inference", "computation")
-_LONG = ("imports", "entry_points", "loading")
+# Those that take longest are begun first.
+_HEAD_START = {"loading": 3, "entry_points": 2, "imports": 1}
 _MOST_AT_ONCE = 4
 # vLLM's imports take about half of this.
 _BYTES_EACH = 2**31
 
 
 def results(
-    parts: list[Facts], inputs: Facts, run: Callable[[Facts], Facts]
+    parts: list[Facts], inputs: Facts, run: Callable[[list[Facts]], list[Facts]]
 ) -> Iterator[tuple[Facts, Facts]]:
-    """In the order of `parts`."""
-    from concurrent.futures import ThreadPoolExecutor
+    """In the order of `parts`. `run` is given those that share a process."""
+    from concurrent.futures import Future, ThreadPoolExecutor
 
     sharing = _NEVER_COMPUTE + (_CAN_DO_WITHOUT_A_GPU if inputs["why_cpu"] else ())
     room = 1 if inputs["gpus_are_tight"] else at_once(limits.collect().get("limits", {}))
-    for shares, neighbours in groupby(parts, key=lambda part: part["module"] in sharing):
-        group, workers = list(enumerate(neighbours)), room if shares else 1
+    processes: dict[object, list[int]] = {}
+    for index, part in enumerate(parts):
+        shared = _shared_import(part, inputs) if part["module"] in sharing else ""
+        processes.setdefault(shared or index, []).append(index)
+
+    def head_start(process: list[int]) -> int:
+        return max(_HEAD_START.get(parts[index]["module"], 0) for index in process)
+
+    running: dict[int, tuple[Future[list[Facts]], int]] = {}
+    given = 0
+    for shares, group in groupby(processes.values(), key=lambda each: parts[each[0]]["module"] in sharing):
+        workers = room if shares else 1
         with ThreadPoolExecutor(workers) as pool:
-            longest_first = sorted(group, key=lambda each: workers > 1 and each[1]["module"] not in _LONG)
-            running = {index: pool.submit(run, part) for index, part in longest_first}
-            yield from ((part, running[index].result()) for index, part in group)
+            for process in sorted(group, key=head_start, reverse=True) if workers > 1 else group:
+                future = pool.submit(run, [parts[index] for index in process])
+                running.update((index, (future, place)) for place, index in enumerate(process))
+            while given in running:
+                future, place = running[given]
+                yield parts[given], future.result()[place]
+                given += 1
+
+
+def _shared_import(part: Facts, inputs: Facts) -> str:
+    """The package that this part begins by importing, where other parts may do so too."""
+    if part["module"] in ("entry_points", "loading"):
+        return str(part["subject"])
+    is_of_torch = part["module"] in ("nvrtc", "inference") or (
+        part["module"] == "imports" and not part["subject"]
+    )
+    return "torch" if is_of_torch and inputs["modules"][:1] == ["torch"] and hasattr(os, "fork") else ""
 
 
 def at_once(memory: Facts) -> int:

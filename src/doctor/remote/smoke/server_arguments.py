@@ -7,16 +7,12 @@ import os
 import re
 import struct
 import sys
+from typing import Any, NoReturn
 
 from doctor.remote.runtime import bootstrap, secrets
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.smoke import excuses, offline, vllm_platform
 from doctor.remote.smoke.servers import function_of
-
-if TYPE_CHECKING:
-    from typing import Any, NoReturn
-
-    from doctor.remote.runtime.facts import Facts
 
 # How a server says no. Any other error is a fault of the environment, or comes from the missing GPU.
 _REFUSALS = (

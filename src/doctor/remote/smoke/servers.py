@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from importlib import import_module
+from typing import Any
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
 from doctor.remote.smoke import excuses
-
-if TYPE_CHECKING:
-    from typing import Any
 
 _SGLANGS_LOADERS = "srt.hf_transformers srt.utils.hf_transformers_utils srt.hf_transformers_utils"
 # The modules that have held each one, newest first. tests/apps/test_names.py looks for them in the wheels.

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.smoke import tiny_model
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 
 def run(inputs: Facts) -> Facts:

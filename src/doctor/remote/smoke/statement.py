@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts
 
 
 def run(inputs: Facts) -> Facts:

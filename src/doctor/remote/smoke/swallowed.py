@@ -6,14 +6,10 @@ import ast
 import re
 import sys
 import traceback
+from typing import Iterator
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, read_text
+from doctor.remote.runtime.facts import Facts, read_text
 from doctor.remote.smoke import locating
-
-if TYPE_CHECKING:
-    from typing import Iterator
-
-    from doctor.remote.runtime.facts import Facts
 
 
 def failed_import(asked: Facts, own_folder: str) -> str:
@@ -51,9 +47,6 @@ def _optional_imports(tree: ast.Module) -> Iterator[tuple[str, str, str]]:
                     yield each.asname or top, top, f"import {each.name}"
             elif isinstance(node, ast.ImportFrom):
                 source = "." * node.level + (node.module or "")
+                top = source.partition(".")[0]
                 for each in node.names:
-                    yield (
-                        each.asname or each.name,
-                        source.partition(".")[0],
-                        f"from {source} import {each.name}",
-                    )
+                    yield each.asname or each.name, top, f"from {source} import {each.name}"

@@ -5,11 +5,8 @@ from __future__ import annotations
 import json
 import os
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.smoke.inference import uuid_of
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
 
 PROMPT = [1, 17, 42, 99, 256]
 NEW_TOKENS = 4

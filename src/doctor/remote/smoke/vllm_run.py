@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.smoke import offline, servers, tiny_model
-
-if TYPE_CHECKING:
-    from typing import Any
-
-    from doctor.remote.runtime.facts import Facts
 
 
 def run(inputs: Facts) -> Facts:

@@ -8,17 +8,14 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Callable, Mapping
 
 from doctor.remote.runtime import bootstrap
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import TYPE_CHECKING, Any, Facts
 from doctor.remote.runtime.secrets import redact
 from doctor.remote.system import native, rights
 
 if TYPE_CHECKING:
-    from typing import Any, Callable, Mapping
-
-    from doctor.remote.runtime.facts import Facts
-
     Pending = Callable[[], Any]
 
 _KEPT_OUTPUT = 32 * 2**20
@@ -75,14 +72,8 @@ def run(
 
     `watch` sees each block of output. Once it has printed something, a `silence` of so many seconds ends it.
     """
-    group = native.Group(
-        command,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=errors,
-        env=variables,
-        **rights.popen_arguments(user),
-    )
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+    group = native.Group(command, env=variables, **streams, **rights.popen_arguments(user))
     process = group.process
     _running.add(group)
     limit = time.monotonic() + seconds
@@ -118,7 +109,7 @@ def call(
     command = [*python, "-B", "-c", bundle.get_source(bootstrap.__name__)]
     # pynvml is two fifths of the bundle, and only one entry imports it.
     modules = {name: each for name, each in bundle.modules.items() if name != "pynvml" or ".nvml:" in entry}
-    data = bootstrap.Bundle(modules, bundle.magic).pack(entry, request)
+    data = bootstrap.Bundle(modules, bundle.keeps_bytecode).pack(entry, request)
     return run(command, seconds, variables, data, user, silence=silence)
 
 
@@ -187,9 +178,8 @@ def _exchange(
             if not unsent:
                 writer.close()
             exited = process.poll() is not None
-            readable, writable = native.ready(
-                [process.stdout], writer if unsent else None, 0 if exited else 0.2
-            )
+            wait = 0 if exited else 0.2
+            readable, writable = native.ready([process.stdout], writer if unsent else None, wait)
             if writable:
                 try:
                     unsent = unsent[writer.write(unsent) :]

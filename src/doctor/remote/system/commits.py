@@ -5,12 +5,8 @@ from __future__ import annotations
 import os
 import subprocess
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from typing import Sequence
 
 # A later change to the README says nothing about the versions that the code works with.
 CODE = ("*.py", "*.txt", "*.toml", "*.lock", "*.cfg", "env*.y*ml")

@@ -6,12 +6,10 @@ import os
 import re
 import stat
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
 
 _REPOSITORY_FOLDERS = ("/etc/apt/sources.list.d", "/etc/yum.repos.d", "/etc/zypp/repos.d")
+_DEVICE = r"nvidia(?:ctl|-uvm|\d+)|nvmap"
 # Where GKE, Container-Optimized OS, Apptainer and NixOS put the driver's libraries.
 _LIBRARY_FOLDERS = (
     "/usr/local/nvidia/lib64", "/var/lib/nvidia/lib64", "/.singularity.d/libs", "/run/opengl-driver/lib",
@@ -25,9 +23,7 @@ _INSTALLERS = (
 
 
 def installation(root: str) -> Facts:
-    lists = (
-        f"{root}{folder}/{name}" for folder in _REPOSITORY_FOLDERS for name in list_folder(root + folder)
-    )
+    lists = (f"{root}{top}/{name}" for top in _REPOSITORY_FOLDERS for name in list_folder(root + top))
     texts = (read_text(path, 2**16) or "" for path in lists if path.endswith((".list", ".sources", ".repo")))
     owners = (
         re.fullmatch(r"(libnvidia-compute[\w.-]*?|libcuda1[\w.-]*?)(?::\w+)?\.list", name)
@@ -47,9 +43,7 @@ def library_folder(root: str) -> str | None:
 
 
 def devices(root: str) -> Facts:
-    names = [
-        name for name in list_folder(f"{root}/dev") if re.fullmatch(r"nvidia(?:ctl|-uvm|\d+)|nvmap", name)
-    ]
+    names = [name for name in list_folder(f"{root}/dev") if re.fullmatch(_DEVICE, name)]
     # The kernel's answer takes a job's device cgroup into account.
     closed = [name for name in names if not os.access(f"{root}/dev/{name}", os.R_OK | os.W_OK)]
     shared = [f"/dev/{name}" for name in closed if not name[-1].isdigit()]

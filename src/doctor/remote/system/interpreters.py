@@ -5,15 +5,11 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Iterator, Mapping
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
 from doctor.remote.system import native
 from doctor.remote.system.packages import name_of, normalized
-
-if TYPE_CHECKING:
-    from typing import Iterator, Mapping
-
-    from doctor.remote.runtime.facts import Facts
 
 # Reading the files of every environment that a search meets would take too long.
 _GPU_IN_NAME = re.compile(r"(?:^|-)(?:gpu|cuda\w*|cu1\d+\w*)(?:-|$)|^nvidia-(?!ml-py)")
@@ -117,10 +113,8 @@ def active() -> str | None:
     prefix = os.environ.get("VIRTUAL_ENV")
     conda = os.environ.get("CONDA_PREFIX")
     if not prefix and conda:
-        is_base = os.environ.get("CONDA_DEFAULT_ENV") == "base" or os.path.isdir(
-            os.path.join(conda, "condabin")
-        )
-        prefix = None if is_base else conda
+        is_root = os.path.isdir(os.path.join(conda, "condabin"))
+        prefix = None if is_root or os.environ.get("CONDA_DEFAULT_ENV") == "base" else conda
     return python_in(prefix) if prefix else None
 
 

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Callable, Mapping
 
 from doctor.remote.runtime import bootstrap
-from doctor.remote.runtime.facts import TYPE_CHECKING, unknown
-
-if TYPE_CHECKING:
-    from typing import Any, Callable, Mapping
-
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Any, Facts, unknown
 
 _ATTEMPTS = 4
 
@@ -27,6 +23,7 @@ def interview(
 
     Starting may take all the time: without persistence, the driver takes up to 3 s for each GPU.
     """
+    # The child imports this module too, and starts nothing.
     from doctor.remote.system import children
 
     fatal: dict[str, str] = {}

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import Any, Facts, list_folder, read_text
 from doctor.remote.runtime.secrets import redact
 from doctor.remote.system import driver_files
-
-if TYPE_CHECKING:
-    from typing import Any, Callable
-
-    from doctor.remote.runtime.facts import Facts
 
 _NVIDIA = "0x10de"
 _DISPLAY_CLASS, _NVSWITCH_CLASS = "0x03", "0x0680"
@@ -33,9 +29,7 @@ def collect(kernel: str, root: str, run_tool: Callable[[list[str]], Any]) -> Fac
     banner = (read_text(f"{root}/proc/driver/nvidia/version") or "").partition("\n")[0]
     version = re.search(r"\b\d{3,}\.\d+(?:\.\d+)?\b", banner)
     pci = f"{root}/sys/bus/pci/devices"
-    devices = [
-        f"{pci}/{address}" for address in list_folder(pci) if _value(f"{pci}/{address}/vendor") == _NVIDIA
-    ]
+    devices = [f"{pci}/{name}" for name in list_folder(pci) if _value(f"{pci}/{name}/vendor") == _NVIDIA]
     gpus = [_pci_gpu(device) for device in devices if _value(f"{device}/class").startswith(_DISPLAY_CLASS)]
     facts: Facts = {
         "module_version": version[0] if version else None,
@@ -51,17 +45,12 @@ def collect(kernel: str, root: str, run_tool: Callable[[list[str]], Any]) -> Fac
     facts["kernel_messages"] = _messages(root)
     if not version:
         facts["unloaded"] = _why_unloaded(kernel, root)
-    is_bridged = any(_is_on_bridged_board(device) for device in devices)
+    is_bridged = any(_value(f"{device}/device") in _HGX_BLACKWELL for device in devices)
     has_switches = any(_value(f"{device}/class").startswith(_NVSWITCH_CLASS) for device in devices)
     if is_bridged or has_switches or os.path.isfile(root + _FABRIC_MANAGER):
-        facts["fabric"] = dict(
-            _fabric_manager(root, run_tool), is_needed=is_bridged or has_switches, is_bridged=is_bridged
-        )
+        manager = _fabric_manager(root, run_tool)
+        facts["fabric"] = dict(manager, is_needed=is_bridged or has_switches, is_bridged=is_bridged)
     return facts
-
-
-def _is_on_bridged_board(device: str) -> bool:
-    return _value(f"{device}/device") in _HGX_BLACKWELL
 
 
 def _value(path: str) -> str:
@@ -72,9 +61,8 @@ def _pci_gpu(device: str) -> Facts:
     link = f"{device}/driver"
     holder = os.path.basename(os.readlink(link)) if os.path.islink(link) else None
     # Reading a sleeping laptop GPU's registers would wake it, and a virtual function's always read as ones.
-    askable = _value(f"{device}/power/runtime_status") != "suspended" and not os.path.exists(
-        f"{device}/physfn"
-    )
+    is_asleep = _value(f"{device}/power/runtime_status") == "suspended"
+    askable = not (is_asleep or os.path.exists(f"{device}/physfn"))
     return {
         "address": os.path.basename(device),
         "device_id": _value(f"{device}/device"),
@@ -113,11 +101,8 @@ def _messages(root: str) -> list[str] | None:
     finally:
         os.close(descriptor)
     lines = (line.partition(";")[2] for line in b"".join(records).decode("utf-8", "replace").splitlines())
-    own = [
-        redact(" ".join(line.replace("\\x0a", " ").split()))[:400]
-        for line in lines
-        if re.search(_MESSAGE, line)
-    ]
+    nvidias = (line.replace("\\x0a", " ") for line in lines if re.search(_MESSAGE, line))
+    own = [redact(" ".join(line.split()))[:400] for line in nvidias]
     last = {found[0]: index for index, line in enumerate(own) if (found := re.search(_TELLING, line))}
     kept = {*sorted(last.values())[-_KEPT_MESSAGES:], *range(len(own))[-_KEPT_MESSAGES:]}
     return [own[index] for index in sorted(kept)]
@@ -125,12 +110,12 @@ def _messages(root: str) -> list[str] | None:
 
 def _why_unloaded(kernel: str, root: str) -> Facts:
     modules = f"{root}/lib/modules"
-    built = {
-        k: re.search(_MODULE_FILE, read_text(f"{modules}/{k}/modules.dep") or "")
-        for k in list_folder(modules)
-    }
+    lists = ((name, read_text(f"{modules}/{name}/modules.dep") or "") for name in list_folder(modules))
+    built = {name: re.search(_MODULE_FILE, text) for name, text in lists}
     own = built.get(kernel)
     settings = [f"{d}/{n}" for d in ("/etc/modprobe.d", "/lib/modprobe.d") for n in list_folder(root + d)]
+    texts = ((path, read_text(root + path) or "") for path in settings if path.endswith(".conf"))
+    blacklisting = (path for path, text in texts if re.search(r"(?m)^blacklist nvidia\s*$", text))
     return {
         "module_file": own[1] if own else None,
         "built_for": [name for name, found in built.items() if found],
@@ -138,14 +123,7 @@ def _why_unloaded(kernel: str, root: str) -> Facts:
         "has_headers": os.path.isdir(f"{modules}/{kernel}/build"),
         # Four bytes of attributes come first.
         "secure_boot": _bytes(f"{root}/{_SECURE_BOOT}", 5)[4:] == b"\x01",
-        "blacklisted_in": next(
-            (
-                p
-                for p in settings
-                if p.endswith(".conf") and re.search(r"(?m)^blacklist nvidia\s*$", read_text(root + p) or "")
-            ),
-            None,
-        ),
+        "blacklisted_in": next(blacklisting, None),
     }
 
 
@@ -158,8 +136,4 @@ def _fabric_manager(root: str, run_tool: Callable[[list[str]], Any]) -> Facts:
         version = re.search(r"\d{3,}\.[\d.]+", run_tool([program, "--version"]).output) if installed else None
     except OSError:
         version = None
-    return {
-        "running": "nv-fabricmanage" in names,
-        "installed": installed,
-        "version": version[0] if version else None,
-    }
+    return {"running": "nv-fabricmanage" in names, "installed": installed, "version": version and version[0]}

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Facts
 from doctor.remote.system import children, interpreters, native, rights
+from doctor.remote.system.processes import Application
 from doctor.remote.system.variables import matters
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
-    from doctor.remote.system.processes import Application
 
 
 class Launch:
@@ -23,18 +20,14 @@ class Launch:
         self.mapped: list[str] = application.mapped if application else []
         self.variables = dict(os.environ)
         if application:
-            self.variables = {name: value for name, value in self.variables.items() if not matters(name)}
-            self.variables.update(
-                (name, value) for name, value in application.variables.items() if matters(name)
-            )
+            own = {name: value for name, value in application.variables.items() if matters(name)}
+            self.variables = {**{name: v for name, v in os.environ.items() if not matters(name)}, **own}
         self.user = None
         if native.user_id() == 0:
-            self.user = rights.user_for(self.startup_paths(), also=application.user if application else 0)
+            paths = rights.startup_paths(python, interpreters.site_folders(python), self.variables)
+            self.user = rights.user_for(paths, also=application.user if application else 0)
         if self.user is not None:
             self.variables["HOME"] = rights.home_of(self.user)
-
-    def startup_paths(self) -> list[str]:
-        return rights.startup_paths(self.python, interpreters.site_folders(self.python), self.variables)
 
     def call(self, entry: str, request: Facts, seconds: float) -> children.Outcome:
         return children.call([self.python], entry, request, seconds, self.variables, self.user)

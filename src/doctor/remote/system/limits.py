@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import re
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
 
 _CAP_IPC_LOCK = 1 << 14
 # cgroup v1 writes "no limit" as a number near 2**63.
@@ -19,16 +16,14 @@ def collect(root: str = "") -> Facts:
     if memory is None:
         return {}
     available = [_number(rf"{name}: +(\d+)", memory) for name in ("MemAvailable", "SwapFree")]
-    ports = [
-        f"{root}/sys/class/infiniband/{name}/ports/1/state"
-        for name in list_folder(f"{root}/sys/class/infiniband")
-    ]
+    cards = f"{root}/sys/class/infiniband"
+    states = (read_text(f"{cards}/{name}/ports/1/state") or "" for name in list_folder(cards))
     limits = {
         "available_bytes": None if available[0] is None else sum(each or 0 for each in available) * 1024,
         **_cgroup(root),
         "locked_bytes": _locked(root),
         "has_rdma": bool(list_folder(f"{root}/dev/infiniband"))
-        and any("ACTIVE" in (read_text(port) or "") for port in ports),
+        and any("ACTIVE" in state for state in states),
         "interfaces": re.findall(r"(?m)^ *([^\s:|]+):", read_text(f"{root}/proc/net/dev") or ""),
     }
     return {"limits": limits}

@@ -5,10 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
-
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Facts, list_folder, read_text
 
 _CLOUDS = ("Amazon EC2", "Google", "Alibaba Cloud", "Tencent Cloud", "DigitalOcean", "OpenStack Foundation")
 # SMBIOS chassis types: portable, laptop, notebook, sub notebook, convertible, detachable.
@@ -19,6 +16,7 @@ def platform(root: str = "") -> Facts:
     system = os.uname()
     release = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', read_text(f"{root}/etc/os-release") or ""))
     kernel = (read_text(f"{root}/proc/sys/kernel/osrelease") or system.release).strip()
+    is_apples = (system.sysname, system.machine) == ("Darwin", "arm64")
     return {
         "system": system.sysname,
         "machine": system.machine,
@@ -26,15 +24,13 @@ def platform(root: str = "") -> Facts:
         "distribution": release.get("PRETTY_NAME", system.sysname),
         "families": [*release.get("ID", "").split(), *release.get("ID_LIKE", "").split()],
         "release": release.get("VERSION_ID"),
-        **_hardware(root),
+        "product": _product(root),
         "in_kubernetes": os.path.exists(f"{root}/var/lib/kubelet/pods") or _in_pod(root),
         "glibc": _glibc(),
         "wsl": "microsoft" in kernel.lower() or os.path.exists(f"{root}/dev/dxg"),
         "amd_compute": os.path.exists(f"{root}/dev/kfd"),
         "amd_targets": _amd_targets(root),
-        "other_maker": "Apple"
-        if (system.sysname, system.machine) == ("Darwin", "arm64")
-        else _other_maker(root),
+        "other_maker": "Apple" if is_apples else _other_maker(root),
         "in_container": _in_container(root),
         "memory_bytes": _memory(root),
         "shm_bytes": _size(f"{root}/dev/shm"),
@@ -74,10 +70,8 @@ def _size(folder: str) -> int | None:
 
 
 def _compat_driver(root: str) -> str | None:
-    names = [
-        *list_folder(f"{root}/usr/local/cuda/compat"),
-        *list_folder(f"{root}/usr/local/cuda/compat/lib.real"),
-    ]
+    compat = f"{root}/usr/local/cuda/compat"
+    names = [*list_folder(compat), *list_folder(f"{compat}/lib.real")]
     found = (re.fullmatch(r"libcuda\.so\.(\d{3}[.\d]+)", name) for name in names)
     return next((match[1] for match in found if match), None)
 
@@ -89,24 +83,21 @@ def _glibc() -> str | None:
         return None
 
 
-def _hardware(root: str) -> Facts:
+def _product(root: str) -> str | None:
     maker, model, chassis = (
         (read_text(f"{root}/sys/class/dmi/id/{name}", 256) or "").strip()
         for name in ("sys_vendor", "product_name", "chassis_type")
     )
     dgx = read_text(f"{root}/etc/dgx-release")
-    product: str | None
     if "DGX Spark" in f"{model} {dgx}".replace("_", " "):
-        product = "dgx-spark"
-    elif os.path.exists(f"{root}/etc/nv_tegra_release"):
-        product = "jetson"
-    elif dgx is not None:
-        product = "dgx"
-    elif maker in _CLOUDS or (maker, model) == ("Microsoft Corporation", "Virtual Machine"):
-        product = "cloud"
-    else:
-        product = "laptop" if chassis in _PORTABLE else None
-    return {"product": product}
+        return "dgx-spark"
+    if os.path.exists(f"{root}/etc/nv_tegra_release"):
+        return "jetson"
+    if dgx is not None:
+        return "dgx"
+    if maker in _CLOUDS or (maker, model) == ("Microsoft Corporation", "Virtual Machine"):
+        return "cloud"
+    return "laptop" if chassis in _PORTABLE else None
 
 
 def _in_container(root: str) -> bool:

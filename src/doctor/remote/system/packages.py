@@ -6,16 +6,14 @@ import os
 import re
 import sys
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, describe, list_folder, read_text, unknown
+from doctor.remote.runtime.facts import Facts, describe, list_folder, read_text, unknown
 from doctor.remote.runtime.secrets import redact
 from doctor.remote.system import native
 
-if TYPE_CHECKING:
-    from doctor.remote.runtime.facts import Facts
-
-_HEADER = re.compile(r"^(Name|Version|Requires-Dist): *(.*?) *\r?$", re.MULTILINE)
+_HEADER = re.compile(r"\n(Name|Version|Requires-Dist):(.*)")
 _SEPARATORS = re.compile(r"[-_.]+")
 _BLOCK = 2**14
+_FAILURES, _LARGEST_FAILURES = "doctor-failures.toml", 2**18
 
 
 def collect(facts: Facts) -> Facts:
@@ -23,9 +21,18 @@ def collect(facts: Facts) -> Facts:
     locations: dict[str, str] = {}
     for entry in filter(None, sys.path):
         locations.setdefault(os.path.realpath(entry), native.slashed(entry))
-    return {
-        "packages": [p for location in locations.values() for p in in_folder(location, facts["unknowns"])]
-    }
+    found = (in_folder(location, facts["unknowns"]) for location in locations.values())
+    return {"packages": [package for each in found for package in each]}
+
+
+def failure_records(facts: Facts) -> Facts:
+    """The records of known failures that packages ship. They are read, and never imported."""
+    found = {}
+    for location in dict.fromkeys(package["location"] for package in facts["packages"]):
+        for folder in filter(str.isidentifier, list_folder(location)):
+            if (text := read_text(f"{location}/{folder}/{_FAILURES}", _LARGEST_FAILURES)) is not None:
+                found[f"{folder}/{_FAILURES}"] = text
+    return {"failure_records": found}
 
 
 def in_folder(location: str, unknowns: list[Facts]) -> list[Facts]:
@@ -72,10 +79,9 @@ def _package(location: str, record: str, unknowns: list[Facts], path: str | None
     package: Facts = {"name": name_of(record), "version": version.partition("-")[0], "requires": []}
     is_wheel = record.endswith(".dist-info")
     try:
-        path = path or (
-            os.path.join(folder, "METADATA" if is_wheel else "PKG-INFO") if os.path.isdir(folder) else folder
-        )
-        headers = _HEADER.findall(_header_block(path))
+        inside = os.path.join(folder, "METADATA" if is_wheel else "PKG-INFO")
+        path = path or (inside if os.path.isdir(folder) else folder)
+        headers = [(key, value.strip()) for key, value in _HEADER.findall("\n" + _header_block(path))]
         versions = [value for key, value in headers if key == "Version" and value]
         if not versions:
             raise ValueError(f"{path} is damaged: it names no version")
@@ -94,9 +100,8 @@ def _package(location: str, record: str, unknowns: list[Facts], path: str | None
         or not (is_wheel or location.endswith("-packages")),
     )
     if address := re.search(r'"url": *"([^"]+)"', origin):
-        commit, folder_in_it = (
-            re.search(f'"{key}": *"([^"]+)"', origin) for key in ("commit_id", "subdirectory")
-        )
+        commit = re.search(r'"commit_id": *"([^"]+)"', origin)
+        folder_in_it = re.search(r'"subdirectory": *"([^"]+)"', origin)
         whole = f"git+{address[1]}@{commit[1]}" if commit else address[1]
         package["origin"] = redact(whole + (f"#subdirectory={folder_in_it[1]}" if folder_in_it else ""))
     return package

@@ -6,14 +6,13 @@ import contextlib
 import os
 import re
 import sys
+from collections.abc import Collection, Iterable, Iterator
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import TYPE_CHECKING, Any, Facts, list_folder, read_text
 
 if TYPE_CHECKING:
     import subprocess
-    from typing import IO, Any, Collection, Iterable, Iterator
-
-    from doctor.remote.runtime.facts import Facts
+    from typing import IO
 
 NAME = "Linux"
 # Without O_NONBLOCK, a FIFO with a library's name would never open.
@@ -72,9 +71,8 @@ def is_locked(path: str) -> bool:
         inode = os.stat(path).st_ino
     except OSError:
         return False
-    return any(
-        "FLOCK" in line and f":{inode} " in line for line in (read_text("/proc/locks") or "").split("\n")
-    )
+    locks = (read_text("/proc/locks") or "").split("\n")
+    return any("FLOCK" in line and f":{inode} " in line for line in locks)
 
 
 def holders(paths: Iterable[str]) -> dict[str, str]:
@@ -182,9 +180,8 @@ def ready(
     if writer:
         poller.register(writer.stream, select.POLLOUT)
     found = dict(poller.poll(seconds * 1000))
-    return [each for each in outputs if each.fileno() in found], bool(
-        writer and writer.stream.fileno() in found
-    )
+    has_room = writer is not None and writer.stream.fileno() in found
+    return [each for each in outputs if each.fileno() in found], has_room
 
 
 def wait_until_unread(seconds: float) -> None:
@@ -235,11 +232,8 @@ def load_library(name: str) -> tuple[Any, Facts]:
     try:
         library = ctypes.CDLL(name)
     except OSError as error:
-        absent = str(error).startswith(f"{name}: cannot open shared object file: No such")
-        return None, {
-            "absent": absent or sys.platform != "linux" or f"{name}: No such" in str(error),
-            "message": str(error),
-        }
+        is_absent = re.search(f"{re.escape(name)}: (?:cannot open shared object file: )?No such", str(error))
+        return None, {"absent": bool(is_absent) or sys.platform != "linux", "message": str(error)}
     stem = re.escape(name.partition(".so")[0])
     mapped = re.search(rf"(?m) (/.*?/{stem}\.so[.\d]*)(?: \(deleted\))?$", read_text("/proc/self/maps") or "")
     path = mapped[1] if mapped else None

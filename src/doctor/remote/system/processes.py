@@ -6,12 +6,10 @@ import contextlib
 import os
 import re
 from collections import namedtuple
+from collections.abc import Callable, Container
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, read_text
+from doctor.remote.runtime.facts import Any, read_text
 from doctor.remote.system import interpreters, native
-
-if TYPE_CHECKING:
-    from typing import Any, Callable, Container
 
 _GPU_LIBRARIES = ("/libtorch", "/libcuda", "/jaxlib/", "/libtensorflow", "/onnxruntime/", "/libtriton")
 
@@ -37,7 +35,7 @@ def programs(names: Container[str]) -> list[Program]:
         mapped = read_text(f"{folder}/maps") or ""
         if "/libcuda.so" not in mapped and name not in names:
             return None
-        return Program(pid, path, _variables(folder), _libraries(mapped))
+        return Program(pid, path, variables_of(folder), _libraries(mapped))
 
     return _each_process(program)
 
@@ -54,7 +52,7 @@ def _is_here(folder: str) -> bool:
     return os.readlink(f"{folder}/ns/mnt") == os.readlink("/proc/self/ns/mnt")
 
 
-def _variables(folder: str) -> dict[str, str]:
+def variables_of(folder: str) -> dict[str, str]:
     entries = (entry.partition("=") for entry in (read_text(f"{folder}/environ") or "").split("\0"))
     return {name: value for name, equals, value in entries if name and equals}
 
@@ -65,14 +63,12 @@ def _libraries(maps: str) -> list[str]:
 
 def _application(pid: int) -> Application | None:
     folder = f"/proc/{pid}"
-    if "python" not in os.path.basename(os.readlink(f"{folder}/exe")):
-        return None
-    if not _is_here(folder):
+    if "python" not in os.path.basename(os.readlink(f"{folder}/exe")) or not _is_here(folder):
         return None
     mapped = read_text(f"{folder}/maps") or ""
     if not any(library in mapped for library in _GPU_LIBRARIES):
         return None
-    variables = _variables(folder)
+    variables = variables_of(folder)
     command, _, arguments = (read_text(f"{folder}/cmdline") or "").partition("\0")
     if "/" in command:
         command = os.path.normpath(os.path.join(os.readlink(f"{folder}/cwd"), command))

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Iterable
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
+from doctor.remote.runtime.facts import Any, list_folder, read_text
 from doctor.remote.system import native
-
-if TYPE_CHECKING:
-    from typing import Any, Iterable
 
 NOBODY = 65534
 
@@ -111,7 +109,6 @@ def _visit(path: str, seen: dict[str, set[int]], is_goal: bool) -> None:
     # In a sticky folder such as /tmp, others can add entries but not replace the one that leads onward.
     if status.st_mode & stat.S_ISVTX and not is_goal:
         return
-    if status.st_mode & stat.S_IWOTH or (
-        status.st_mode & stat.S_IWGRP and status.st_gid != 0 and status.st_uid == 0
-    ):
+    is_of_a_group = status.st_mode & stat.S_IWGRP and status.st_gid != 0 and status.st_uid == 0
+    if is_of_a_group or status.st_mode & stat.S_IWOTH:
         users.add(NOBODY)

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
 from doctor.remote.runtime.secrets import redact, values_in
-
-if TYPE_CHECKING:
-    from typing import Mapping
 
 _PREFIXES = (
     "BNB_", "CUBLAS", "CUDA", "CUDNN_", "FLASHINFER_", "JAX_", "MINERU_", "MKL_", "NCCL_", "NVCC_", "NVIDIA_", "OMP_",

@@ -8,10 +8,7 @@ import ctypes
 import os
 from functools import lru_cache
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from typing import Any
+from doctor.remote.runtime.facts import Any
 
 Handle = ctypes.c_void_p
 _GIVE_HANDLES = ("CreateFileW", "CreateJobObjectW", "OpenProcess")
@@ -43,10 +40,8 @@ def handle_of(descriptor: int) -> Handle:
 def allow_colours(descriptor: int) -> bool:
     """False where it is no console."""
     kernel, handle, mode = dll("kernel32"), handle_of(descriptor), ctypes.c_uint32()
-    return bool(
-        kernel.GetConsoleMode(handle, ctypes.byref(mode))
-        and kernel.SetConsoleMode(handle, mode.value | _TERMINAL_CODES)
-    )
+    is_console = kernel.GetConsoleMode(handle, ctypes.byref(mode))
+    return bool(is_console and kernel.SetConsoleMode(handle, mode.value | _TERMINAL_CODES))
 
 
 def system_folder() -> str:

@@ -6,12 +6,10 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Iterable
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Any
 from doctor.remote.system.windows_api import Handle, dll, shown, whole
-
-if TYPE_CHECKING:
-    from typing import Any, Iterable
 
 # PROCESS_QUERY_INFORMATION with PROCESS_VM_READ, and PROCESS_QUERY_LIMITED_INFORMATION.
 _TO_READ, _TO_NAME = 0x0410, 0x1000
@@ -37,11 +35,13 @@ def holders(paths: Iterable[str]) -> dict[str, str]:
         for pid in _process_ids():
             for module in running.intersection(_modules(pid)):
                 found.setdefault(described(pid), files[module])
-    for key in () if found else files:
+    if found:
+        return found
+    for key in files:
         if _is_shut(key, _DELETE):
             names = [described(pid) for pid in _openers(shown(key))] or ["another program"]
             return dict.fromkeys(names, files[key])
-    return found
+    return {}
 
 
 def described(pid: int) -> str:
@@ -58,11 +58,10 @@ def name_of(pid: int) -> str:
 
 
 def _is_shut(path: str, access: int) -> bool:
-    file = dll("kernel32").CreateFileW(
-        path, ctypes.c_uint32(access), _SHARE_ALL, None, _OPEN_EXISTING, 0, None
-    )
+    kernel = dll("kernel32")
+    file = kernel.CreateFileW(path, ctypes.c_uint32(access), _SHARE_ALL, None, _OPEN_EXISTING, 0, None)
     if file:
-        dll("kernel32").CloseHandle(file)
+        kernel.CloseHandle(file)
     return not file and ctypes.get_last_error() == _SHARING_VIOLATION
 
 

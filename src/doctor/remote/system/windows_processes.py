@@ -126,8 +126,7 @@ def unread_bytes(descriptor: int) -> int | None:
 def wait_until_unread(seconds: float) -> None:
     deadline = time.perf_counter() + seconds
     output, status, numbers = handle_of(1), (Handle * 2)(), (ctypes.c_uint32 * 10)()
+    query = dll("ntdll").NtQueryInformationFile
     while time.perf_counter() < deadline and numbers[8] != _PIPE_CLOSING:
         time.sleep(0.2)
-        dll("ntdll").NtQueryInformationFile(
-            output, status, numbers, ctypes.sizeof(numbers), _PIPE_INFORMATION
-        )
+        query(output, status, numbers, ctypes.sizeof(numbers), _PIPE_INFORMATION)

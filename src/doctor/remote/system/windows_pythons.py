@@ -7,11 +7,10 @@ from __future__ import annotations
 import os
 import re
 import winreg
+from collections.abc import Iterator
 
-from doctor.remote.runtime.facts import TYPE_CHECKING, list_folder, read_text
-
-if TYPE_CHECKING:
-    from typing import Iterator
+from doctor.remote.runtime.facts import list_folder, read_text
+from doctor.remote.system.windows_api import dll
 
 SCRIPTS, EXECUTABLE = "Scripts", ".exe"
 # A venv; and an installed, conda or embedded Python.
@@ -22,8 +21,6 @@ _FIXED_DISK = 3
 
 
 def _disks() -> list[str]:
-    from doctor.remote.system.windows_api import dll
-
     roots = (f"{letter}:\\" for letter in "CDEFGH")
     return [root for root in roots if dll("kernel32").GetDriveTypeW(root) == _FIXED_DISK]
 

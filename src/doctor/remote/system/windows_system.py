@@ -9,14 +9,9 @@ import os
 import re
 import sys
 
-from doctor.remote.runtime.facts import TYPE_CHECKING
+from doctor.remote.runtime.facts import Any, Facts
 from doctor.remote.system import windows_api, windows_holders, windows_processes, windows_pythons
 from doctor.remote.system.windows_api import dll, system_folder
-
-if TYPE_CHECKING:
-    from typing import Any
-
-    from doctor.remote.runtime.facts import Facts
 
 NAME = "Windows"
 READ_FLAGS = os.O_RDONLY | os.O_BINARY

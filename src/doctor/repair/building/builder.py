@@ -4,6 +4,8 @@ import errno
 import hashlib
 import json
 import os
+import shutil
+import tempfile
 import time
 import zipfile
 from collections.abc import Collection, Iterator
@@ -24,7 +26,7 @@ from doctor.repair.building.inspecting import Inspector
 from doctor.repair.building.prebuilt import prebuilt_wheels
 from doctor.repair.building.sources import SourcePackage, Tree, download
 from doctor.repair.building.toolchain import cache_folder
-from doctor.repair.change import StepContext
+from doctor.repair.change import Placements, StepContext
 from doctor.repair.scratch import scratch_folder
 from doctor.repair.wheels import fetch
 from doctor.repair.wheels.installing import previewed
@@ -44,6 +46,10 @@ class Builder:
         self._installer = step_context.environment.python if self._site == own else ""
         # What the report should say of how each package was got.
         self.notes: list[str] = []
+        # The libraries that belong in a source's own folder.
+        self.placements: Placements = {}
+        # The staged versions, and the environment with them.
+        self._preview: tuple[dict[str, str], Environment] = ({}, step_context.environment)
 
     def staged(self) -> dict[str, metadata.Distribution]:
         found = map(metadata.PathDistribution, self._site.glob("*.dist-info"))
@@ -98,7 +104,8 @@ class Builder:
                     return wheel
         began = time.monotonic()
         build.add_usual_tools()
-        wheel = build.wheel(inspector.fault)
+        with self.in_place(source, tree):
+            wheel = build.wheel(inspector.fault)
         self.notes.append(
             f"{source} was built in {duration(time.monotonic() - began)}. The log is {build.log}"
         )
@@ -107,6 +114,27 @@ class Builder:
             kept.mkdir(exist_ok=True)
             return wheel.replace(kept / wheel.name)
         return wheel
+
+    @contextmanager
+    def in_place(self, source: SourcePackage, tree: Tree | None) -> Iterator[None]:
+        """An editable build writes libraries into its folder. They are staged instead, so that undo takes them away."""
+        if not (source.is_editable and tree):
+            yield
+            return
+        staging, before = Path(tempfile.mkdtemp(dir=self._prefix)), tree.libraries()
+        old = {
+            path: shutil.copy2(path, staging / f"old-{n}", follow_symlinks=False)
+            for n, path in enumerate(before)
+        }
+        try:
+            yield
+        finally:
+            now = tree.libraries()
+            new = [path for path in now if now[path] != before.get(path)]
+            staged = {str(path): str(shutil.move(path, staging / f"new-{n}")) for n, path in enumerate(new)}
+            for path in (path for path in old if not os.path.lexists(path)):
+                shutil.move(old[path], path)
+        self.placements |= staged
 
     def unpack(self, wheel: Path, tree: Tree | None = None) -> None:
         """Into the staging folder. It records the source as its origin, for a later rebuild."""
@@ -146,6 +174,9 @@ class Builder:
 
     def _environment(self) -> Environment:
         """As it will be once all that is staged is in place."""
-        if not self.staged():
-            return self._step_context.environment
-        return previewed(self._step_context, str(self._site), self._displaced()).environments[0]
+        if (versions := {name: each.version for name, each in self.staged().items()}) != self._preview[0]:
+            self._preview = (
+                versions,
+                previewed(self._step_context, str(self._site), self._displaced()).environments[0],
+            )
+        return self._preview[1]

@@ -61,20 +61,17 @@ class Build:
 
     def wheel(self, fault_of: Callable[[Path, list[Path]], str | None]) -> Path:
         """`fault_of` judges the wheel, with the libraries that an editable build has left in its folder."""
-        before, is_editable = self.tree.libraries(), self.source.is_editable
+        before = self.tree.libraries()
         self.step_context.progress.output(f"The log is {self.log}")
         try:
             with left_as_it_was(self.tree.folder), open(self.log, "ab", buffering=0) as log:
                 wheel = self._until_it_builds(log)
             new = [path for path, stamp in self.tree.libraries().items() if before.get(path) != stamp]
-            if fault := fault_of(wheel, new if is_editable else []):
+            if fault := fault_of(wheel, new if self.source.is_editable else []):
                 raise DoctorError(f"Its build ended without an error. {fault} {self.toolchain.lacks}")
-        except BaseException as error:
-            if is_editable:
-                for path in self.tree.libraries().keys() - before.keys():
-                    path.unlink()
-            if isinstance(error, UsageError) or not isinstance(error, DoctorError):
-                raise
+        except UsageError:
+            raise
+        except DoctorError as error:
             why = str(error).rstrip(". ")
             raise DoctorError(f"{self.source} could not be built. {why}. The log is {self.log}") from None
         return wheel

@@ -18,7 +18,7 @@ NO_MEMORY = r"\bKilled\b|signal 9|[Oo]ut of memory|allocate memory|MemoryError|f
 DISK_IS_FULL = "The disk is full. Free some space, or set DOCTOR_CACHE_DIR to a folder on a larger disk."
 _TOOLS_ERROR = r"(?:\berror|\bfatal) *:|\bld\b[^:]*: (?!.*(?:warning|in function))|undefined reference"
 # These only say that another program has failed.
-_ECHO = r"^error: command|^collect2|ninja: |Error compiling objects|CalledProcessError"
+_ECHO = r"^error: command|^collect2|ninja: (?!error)|Error compiling objects|CalledProcessError"
 
 
 def first_error(output: str) -> str:

@@ -42,7 +42,7 @@ class Inspector:
         package, linking = environment.package(name), environment.linking
         if not (package and linking):
             return "The wheel cannot be read."
-        for problem in (each for load in linking.of(name) for each in load.problems):
+        for problem in (each for load in environment.loads_of(name) for each in load.problems):
             if problem.kind == "torch-symbols":
                 return (
                     f"The wheel needs symbols that {environment.package('torch')} lacks: {lacking(problem)}."
@@ -53,11 +53,8 @@ class Inspector:
             # A package that brings its CUDA source and no library compiles it on first use.
             has_source = any(each.endswith(".cu") or each.startswith("__editable__") for each in files)
             has_library = in_place or any(each.endswith(".so") for each in files)
-            return (
-                "The wheel has no GPU code."
-                if self.needs_kernels and (has_library or not has_source)
-                else None
-            )
+            lacks_kernels = self.needs_kernels and (has_library or not has_source)
+            return "The wheel has no GPU code." if lacks_kernels else None
         gpus = self.step_context.context.gpus_to_suit
         failing = [gpu for gpu in gpus if not packages.package_support(package, gpu.capability)]
         return f"The wheel has no kernels for {described(failing)}." if failing else None

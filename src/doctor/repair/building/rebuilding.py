@@ -48,7 +48,7 @@ def plan_line(source: SourcePackage, package: Package) -> str:
     return f"Build {package} again from {where}{unless}. That may take {duration(seconds)}"
 
 
-def rebuild(
+def rebuilt(
     step_context: StepContext,
     prefix: str,
     sources: list[SourcePackage],

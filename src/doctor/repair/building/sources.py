@@ -96,15 +96,10 @@ class Tree:
         """Of all that decides what it builds. None where its build reaches outside its folder."""
         if re.search(r"""["'/]\.\.["'/]|parent\.parent|parents\[[1-9]""", self.build_code):
             return None
-        variables = {name: value for name, value in os.environ.items() if name.isupper() and name != "PATH"}
-        read = {
-            name: value
-            for name, value in variables.items()
-            if re.search(f"[\"']{name}[\"']", self.build_code)
-        }
-        digest = hashlib.sha256(
-            json.dumps([read, (self.origin or {}).get("vcs_info")], sort_keys=True).encode()
-        )
+        names = (name for name in os.environ if name.isupper() and name != "PATH")
+        read = {name: os.environ[name] for name in names if re.search(f"[\"']{name}[\"']", self.build_code)}
+        inputs = json.dumps([read, (self.origin or {}).get("vcs_info")], sort_keys=True)
+        digest = hashlib.sha256(inputs.encode())
         for path in self.files():
             if path.is_dir():
                 return None
@@ -133,11 +128,10 @@ class Tree:
 @contextmanager
 def left_as_it_was(folder: Path) -> Iterator[None]:
     """setuptools leaves its work in the folder that it builds."""
+    patterns = ("*.egg-info", "*/*.egg-info", "build", ".eggs")
 
     def leavings() -> set[Path]:
-        return {
-            path for each in ("*.egg-info", "*/*.egg-info", "build", ".eggs") for path in folder.glob(each)
-        }
+        return {path for each in patterns for path in folder.glob(each)}
 
     before = leavings()
     try:
@@ -215,12 +209,8 @@ def _cloned(step_context: StepContext, address: str, folder: Path) -> Tree:
     git("clone", "--quiet", "--filter=blob:none", "--", url, ".")
     if revision.startswith("refs/"):
         git("fetch", "--quiet", "origin", revision)
-    git(
-        "checkout",
-        "--quiet",
-        "FETCH_HEAD" if revision.startswith("refs/") else revision.lstrip("-") or "HEAD",
-        "--",
-    )
+        revision = "FETCH_HEAD"
+    git("checkout", "--quiet", revision.lstrip("-") or "HEAD", "--")
     git("submodule", "update", "--quiet", "--init", "--recursive", "--depth=1")
     info = {"vcs": "git", "commit_id": git("rev-parse", "HEAD")}
     return Tree(folder, {"url": _without_login(url), "vcs_info": info})

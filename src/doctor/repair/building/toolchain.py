@@ -75,16 +75,14 @@ class Toolchain:
             [str(Path(__file__).parent)],
             {"CC": f"{programs}/gcc", "CXX": f"{programs}/g++"},
         )
-        if self._environment.has_python_headers is False or (
-            self._environment.python_headers_need_system_gcc
-            and not toolkits.compiler(self._environment, "gcc")
-        ):
-            python = major_minor(self._environment.python_version)
-            headers = (
-                self._fetched(f"python-{python}", [f"python {python}.* *_cpython"])
-                / f"include/python{python}"
+        environment = self._environment
+        lacks_gcc = environment.python_headers_need_system_gcc and not toolkits.compiler(environment, "gcc")
+        if environment.has_python_headers is False or lacks_gcc:
+            python = major_minor(environment.python_version)
+            fetched = self._fetched(f"python-{python}", [f"python {python}.* *_cpython"])
+            changes = replace(
+                changes, flags=[*changes.flags, "-isystem", f"{fetched}/include/python{python}"]
             )
-            changes = replace(changes, flags=[*changes.flags, "-isystem", str(headers)])
         if home:
             compilers["nvcc"] = f"{home}/bin/nvcc"
             self._link(home, folder)

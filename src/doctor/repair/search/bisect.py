@@ -24,16 +24,21 @@ def climb(
     ladder: Ladder, attempt: Callable[[Candidate], TryResult], has_tries: Callable[[], bool]
 ) -> Iterator[Candidate]:
     """The best first. The next is looked for only when it is asked for."""
+    given, of_the_dated = None, None
+    if ladder.whole:
+        if (of_the_dated := attempt(ladder.rungs[0])) >= TryResult.GETS_FURTHER:
+            yield (given := ladder.rungs[0])
+        ladder = ladder.whole()
     rungs, at, failures = list(ladder.rungs), ladder.first, 0
     # It doubles, so the tries in vain reach the far end of any ladder.
     stride = max(2, math.ceil((len(rungs) - at) / 7))
+    patience = max(_TRIES_IN_VAIN, min(len(set(_majors(rungs))), _TRIES_IN_VAIN + 2))
     # The answer lies between these, which have been tried or are the ends.
     near, far = -1, len(rungs)
     best: tuple[TryResult, Candidate] | None = None
-    given = None
-    while far - near > 1 and has_tries() and (best or failures < _TRIES_IN_VAIN):
+    while far - near > 1 and has_tries() and (best or failures < patience):
         at = max(near + 1, min(at, far - 1))
-        verdict = attempt(rungs[at])
+        verdict, of_the_dated = attempt(rungs[at]) if of_the_dated is None else of_the_dated, None
         if verdict == TryResult.IMPOSSIBLE:
             del rungs[at]
             far -= 1
@@ -56,7 +61,7 @@ def climb(
             majors = _majors(rungs)
             at = next((n for n in range(at, far) if majors[n] != majors[at]), at + stride)
             stride *= 2
-    if best and best[1] is not given:
+    if best and best[1] != given:
         yield best[1]
 
 

@@ -51,12 +51,15 @@ class Ladder:
     descends: bool = False
     # Whether the first is of the caller's time. A check passes long after the behaviour has changed, so it is best.
     is_dated: bool = False
+    # Where it holds only the dated one so far: gives all, which takes a look-up for each.
+    whole: "Callable[[], Ladder] | None" = None
 
 
 class Candidates:
     def __init__(self, step_context: StepContext, step: Search) -> None:
         self._step_context, self._step = step_context, step
         self._installed = Installed(step_context.environment)
+        self._day = datetime.fromisoformat(step.day) if step.day else None
         # Why a package was not tried.
         self.obstacles: dict[str, str] = {}
         # A callback turns the calls round, and it is still the older package that was written for the other.
@@ -68,11 +71,9 @@ class Candidates:
         """Each is worked out only when those before it have failed."""
         for name, origin in self._elsewhere.items():
             self.obstacles[name] = not_looked_up(self._step_context.environment, name, origin)
-        yield from (
-            ladder
-            for ladder in self._ladders()
-            if ladder.rungs and ladder.rungs[0].name not in self._elsewhere
-        )
+        for ladder in self._ladders():
+            if ladder.rungs and ladder.rungs[0].name not in self._elsewhere:
+                yield ladder
 
     @cached_property
     def _elsewhere(self) -> dict[str, str]:
@@ -128,7 +129,7 @@ class Candidates:
     @cached_property
     def _contemporary(self) -> Version | None:
         """The used package as it was when its user came out, or its oldest wheel for this Python."""
-        day = datetime.fromisoformat(self._step.day) if self._step.day else self._day_of(self._user)
+        day = self._day or self._day_of(self._user)
         release = day and (self._releases.newest(self._used, day) or self._releases.oldest(self._used))
         return release.version if release else None
 
@@ -143,13 +144,16 @@ class Candidates:
         present = self._version(name)
         assert present
         then = then if then and then < Version(present.public) else None
-        most = _SERIES_BEFORE_THE_DATE if then else _SERIES_WITHOUT_DATES
-        versions = sorted(
-            {*self._releases.below(name, present, then, most), *filter(None, [then])}, reverse=True
-        )
-        rungs = self._rungs(name, versions, with_dependents)
-        reached = [n for n, rung in enumerate(rungs) if then and rung.version and rung.version >= then]
-        return Ladder(rungs, max(reached, default=0), descends=True, is_dated=bool(then))
+        dated = self._rungs(name, [then], with_dependents) if then else []
+
+        def whole() -> Ladder:
+            most = _SERIES_BEFORE_THE_DATE if then else _SERIES_WITHOUT_DATES
+            versions = {*self._releases.below(name, present, then, most), *filter(None, [then])}
+            rungs = self._rungs(name, sorted(versions, reverse=True), with_dependents)
+            reached = [n for n, rung in enumerate(rungs) if then and rung.version and rung.version >= then]
+            return Ladder(rungs, max(reached, default=0), descends=True, is_dated=bool(then))
+
+        return Ladder(dated, whole=whole) if dated else whole()
 
     def _rungs(self, name: str, versions: list[Version], with_dependents: bool) -> list[Candidate]:
         """Without dependents, only those that break nobody's requirement."""
@@ -171,11 +175,7 @@ class Candidates:
         if then and then < present:
             return Ladder()
         # An author who has a name before its release has it from the next one.
-        days = (
-            [datetime.fromisoformat(self._step.day) + timedelta(days=n) for n in (30, 180)]
-            if self._step.day
-            else []
-        )
+        days = [self._day + timedelta(days=n) for n in (30, 180)] if self._day else []
         soon = filter(None, (self._releases.newest(f"{self._used}>{present.public}", day) for day in days))
         limits = [*dict.fromkeys(f",<={each.version}" for each in soon), ""]
         requests = (Request([f"{self._used}>{present.public}{limit}"], {self._used}) for limit in limits)
@@ -243,7 +243,7 @@ class Candidates:
             return False
         with scratch_folder() as folder:
             try:
-                fetch.unpack_wheels(self._step_context, [f"{self._used}=={version}"], folder)
+                fetch.unpack(self._step_context, folder, [f"{self._used}=={version}"])
             except DoctorError:
                 return False
             *parents, last = module.split(".")

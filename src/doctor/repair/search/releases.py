@@ -4,16 +4,15 @@ from collections.abc import Container
 from datetime import datetime
 from typing import NamedTuple
 
-import tomli
 from packaging.version import Version
 
 from doctor.model.errors import DoctorError
 from doctor.repair.change import StepContext
 from doctor.repair.wheels import fetch
 from doctor.repair.wheels.resolving import name_in
-from doctor.stack.requirements import from_an_index
 
 _LOOKUP_SECONDS = 120
+_SERIES_ONE_BY_ONE = 12
 
 
 class Release(NamedTuple):
@@ -26,7 +25,6 @@ class Releases:
     def __init__(self, step_context: StepContext, private: Container[str] = ()) -> None:
         """The `private` packages are not the index's, and so have no releases."""
         self._step_context, self._private = step_context, private
-        self._known: dict[tuple[str, ...], Release | None] = {}
 
     def newest(self, requirement: str, as_of: datetime | None = None) -> Release | None:
         return self._ask(requirement, *(["--exclude-newer", as_of.isoformat()] if as_of else []))
@@ -43,33 +41,32 @@ class Releases:
             if release is None:
                 break
             found.append(release.version)
-            limit = _series(release.version)
+            major, minor = release.version.major, release.version.minor
+            # A package with a series every week has hundreds, so the steps grow until its next major version.
+            is_far = sum(each.major == major for each in found) >= _SERIES_ONE_BY_ONE and minor > 3
+            limit = (
+                f"{major}.{minor * 3 // 4}"
+                if is_far and not release.version.epoch
+                else _series(release.version)
+            )
         return found
 
     def _ask(self, requirement: str, *flags: str) -> Release | None:
         if name_in(requirement) in self._private:
             return None
-        if (key := (requirement, *flags)) not in self._known:
-            arguments = ["compile", "--no-deps", "--format", "pylock.toml", *flags, "-"]
-            try:
-                lock = fetch.run_uv(
-                    self._step_context, arguments, _LOOKUP_SECONDS, from_an_index([requirement])[0]
-                )
-            except fetch.IndexUnreachableError:
-                # With a date, an index that gives no upload times seems to hold no release at all.
-                if "--exclude-newer" not in flags:
-                    raise
-                lock = ""
-            except DoctorError:
-                lock = ""
-            self._known[key] = next(map(_release, tomli.loads(lock).get("packages", [])), None)
-        return self._known[key]
+        try:
+            packages = fetch.locked(self._step_context, [requirement], *flags, seconds=_LOOKUP_SECONDS)
+        except DoctorError as error:
+            # With a date, an index that gives no upload times seems to hold no release at all.
+            if isinstance(error, fetch.IndexUnreachableError) and "--exclude-newer" not in flags:
+                raise
+            return None
+        return next(map(_release, packages), None)
 
 
-def _release(package: dict[str, object]) -> Release:
-    wheels = package.get("wheels")
-    times = [wheel.get("upload-time") for wheel in wheels] if isinstance(wheels, list) else []
-    return Release(Version(str(package["version"])), min(filter(None, times), default=None))
+def _release(package: fetch.Locked) -> Release:
+    times = [wheel.get("upload-time") for wheel in package.get("wheels", [])]
+    return Release(Version(package["version"]), min(filter(None, times), default=None))
 
 
 def _series(version: Version) -> str:

@@ -1,50 +1,47 @@
 """Tries a candidate beside the environment, in a folder that Python looks in first."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from doctor.model.checks import Check
 from doctor.model.errors import DoctorError
 from doctor.model.resolution import Resolution
-from doctor.model.results import StageResult
 from doctor.model.steps import Search
 from doctor.repair.change import StepContext
 from doctor.repair.search.bisect import TryResult
 from doctor.repair.wheels import fetch
 from doctor.repair.wheels.precautions import Precautions
 from doctor.smoke.failures import Failure, read_failure
-from doctor.smoke.launching import run_check
 from doctor.transport.payload import Conversation
 
 _TRANSFER_SECONDS = 1800
 
 
-class Trial:
-    """Leaving the `with` block, or losing the connection, removes the folder."""
-
-    def __init__(self, step_context: StepContext, step: Search) -> None:
-        self._step_context, self._step = step_context, step
-
-    def __enter__(self) -> "Trial":
-        request = {"site": self._step_context.environment.site}
-        self._keeper = Conversation(self._step_context.transport, "doctor.remote.smoke.overlay:main", request)
+@contextmanager
+def trial_of(step_context: StepContext, step: Search) -> Iterator["Trial"]:
+    """Leaving the block, or losing the connection, removes the folder."""
+    request = {"site": step_context.environment.site}
+    with Conversation(step_context.transport, "doctor.remote.smoke.overlay:main", request) as keeper:
         try:
-            self._folder = str(self._reply()["folder"])
-        except BaseException:
-            self._keeper.__exit__()
-            raise
-        return self
+            yield Trial(step_context, step, keeper)
+        finally:
+            with suppress(DoctorError):
+                keeper.wait_for_end(_TRANSFER_SECONDS)
 
-    def __exit__(self, *_: object) -> None:
-        with self._keeper, suppress(DoctorError):
-            self._keeper.wait_for_end(_TRANSFER_SECONDS)
+
+class Trial:
+    def __init__(self, step_context: StepContext, step: Search, keeper: Conversation) -> None:
+        self._step_context, self._step, self._python = step_context, step, step_context.interpreter
+        self._keeper = keeper
+        self._folder = str(self._reply()["folder"])
 
     def judge(self, resolution: Resolution) -> tuple[TryResult, str]:
         """With how it failed. Only a check that succeeds is a pass."""
-        at, check = self._step_context, self._step.check
+        check = self._step.check
         self._fill(resolution)
-        result = self._run(check, self._folder)
+        result = self._python.run(check, self._folder)
         if result.status == "passed":
             return TryResult.WORKS, ""
         if check.is_question:
@@ -52,28 +49,21 @@ class Trial:
                 TryResult.SAME_FAILURE if result.status == "failed" else TryResult.OTHER_FAILURE,
                 result.detail,
             )
-        failure = read_failure(result.output or result.detail, at.transport, at.context, at.environment)
-        error = failure.reading.last_error
+        failure = read_failure(result.output or result.detail, self._python)
         # A stage that is skipped has got as far as the GPU, which is not here.
-        verdict = (
-            TryResult.GETS_FURTHER
-            if result.status == "skipped"
-            else self._of_failure(failure, set(resolution.install))
-        )
+        verdict = TryResult.GETS_FURTHER
+        if result.status != "skipped":
+            verdict = self._of_failure(failure, set(resolution.install))
         if verdict == TryResult.GETS_FURTHER and not self._is_fault_gone():
             verdict = TryResult.OTHER_FAILURE
-        return verdict, error.line if error else result.detail
+        return verdict, failure.reading.last_error.line if failure.reading.last_error else result.detail
 
     def _is_fault_gone(self) -> bool:
         """Whether the fault's own question fails on what is installed, and passes with the candidate."""
         question = self._step.check.question
-        if question is None or self._run(Check.asking(question), self._folder).status != "passed":
+        if question is None or self._python.run(Check.asking(question), self._folder).status != "passed":
             return False
-        return self._run(Check.asking(question)).status == "failed"
-
-    def _run(self, check: Check, overlay: str = "") -> StageResult:
-        at = self._step_context
-        return run_check(at.transport, at.context, at.environment, check, at.progress, overlay)
+        return self._python.run(Check.asking(question)).status == "failed"
 
     def _of_failure(self, failure: Failure, moved: set[str]) -> TryResult:
         reading, owners, blamed = failure.reading, failure.owners, failure.blame
@@ -97,20 +87,19 @@ class Trial:
         step_context = self._step_context
         Precautions(step_context, resolution).check_space()
         self._order("clear")
-        self._reply()
         if step_context.transport.is_local:
-            fetch.unpack_packages(step_context, resolution, self._folder)
+            fetch.unpack(step_context, self._folder, resolution.pins, resolution.variants)
         else:
             with fetch.folder_for_sending(step_context) as folder:
-                fetch.unpack_packages(step_context, resolution, folder)
-                self._order("unpack")
-                self._keeper.send_folder(folder, _TRANSFER_SECONDS)
-            self._reply()
+                fetch.unpack(step_context, folder, resolution.pins, resolution.variants)
+                self._order("unpack", folder)
         self._order("complete")
-        self._reply()
 
-    def _order(self, what: str) -> None:
+    def _order(self, what: str, folder: str = "") -> None:
         self._keeper.send(json.dumps({"do": what}).encode() + b"\n", _TRANSFER_SECONDS)
+        if folder:
+            self._keeper.send_folder(folder, _TRANSFER_SECONDS)
+        self._reply()
 
     def _reply(self) -> dict[str, Any]:
         reply = self._keeper.receive(_TRANSFER_SECONDS)

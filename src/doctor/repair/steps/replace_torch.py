@@ -1,7 +1,6 @@
 """Installs the nearest torch build that suits the machine, with its Triton and companions."""
 
 import math
-import re
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +13,7 @@ from doctor.model.text import listed
 from doctor.remote.runtime.secrets import redact
 from doctor.repair.building import rebuilding
 from doctor.repair.change import Change, NotApplicableError, StepContext
+from doctor.repair.search.releases import Releases
 from doctor.repair.wheels import fetch
 from doctor.repair.wheels.installing import plan_install
 from doctor.repair.wheels.resolving import Request
@@ -28,7 +28,7 @@ _unreachable_since: dict[str, float] = {}
 _RETRY_SECONDS = 120
 
 
-def plan(step_context: StepContext, step: ReplaceTorch) -> Change:
+def replace_torch(step_context: StepContext, step: ReplaceTorch) -> Change:
     index = fetch.settings_for(step_context).torch_index
     failures, is_forced = list[str](), step.among == "overriding"
     for choice in _candidates(step_context, step):
@@ -73,7 +73,7 @@ def _with_rebuilds(step_context: StepContext, request: Request, choice: Choice) 
 
     def build(prefix: str, resolution: Resolution) -> None:
         try:
-            placements = rebuilding.rebuild(step_context, prefix, sources, resolution, change.notes)
+            placements = rebuilding.rebuilt(step_context, prefix, sources, resolution, change.notes)
             change.stage_last = lambda _: placements
         except TransportError:
             raise
@@ -105,17 +105,11 @@ def _candidates(step_context: StepContext, step: ReplaceTorch) -> list[Choice]:
 
 def _newest(step_context: StepContext) -> list[Build]:
     """Nothing is known of its kernels until it has been fetched and inspected."""
-    listed_last = builds()[-1].version
-    try:
-        pins = fetch.run_uv(step_context, ["compile", "--no-deps", "-"], 120, f"torch>{listed_last}")
-    except fetch.IndexUnreachableError:
-        raise
-    except DoctorError:
-        pins = ""
-    found, present = re.search(r"(?m)^torch==(\S+)", pins), step_context.environment.package("torch")
-    if not found or (present and present.version == found[1]):
+    found = Releases(step_context).newest(f"torch>{builds()[-1].version}")
+    present = step_context.environment.package("torch")
+    if not found or (present and present.version == str(found.version)):
         raise NotApplicableError("The index has no newer torch for this Python.")
-    return [Build(found[1], step_context.environment.machine, "", "pypi")]
+    return [Build(str(found.version), step_context.environment.machine, "", "pypi")]
 
 
 def _is_out_of_reach(index: str | None) -> bool:

@@ -12,13 +12,12 @@ from doctor.model.text import command_line, counted, listed, shortened
 from doctor.repair.change import Change, NotApplicableError, StepContext
 from doctor.repair.search.bisect import TryResult, climb
 from doctor.repair.search.candidates import Candidate, Candidates
-from doctor.repair.search.trial import Trial
+from doctor.repair.search.trial import Trial, trial_of
 from doctor.repair.wheels import fetch
 from doctor.repair.wheels.installing import described, resolved
 from doctor.repair.wheels.origins import not_looked_up
 from doctor.repair.wheels.precautions import refuse_other_copies
 from doctor.repair.wheels.resolving import BrokenRequirementError
-from doctor.smoke.launching import run_check
 
 MOST_TRIES = 12
 _OUTCOMES = {
@@ -29,11 +28,11 @@ _OUTCOMES = {
 }
 
 
-def plan(step_context: StepContext, step: Search) -> Change:
+def search(step_context: StepContext, step: Search) -> Change:
     refuse_other_copies(step_context.environment, filter(None, [step.caller, step.provider]))
-    search = _Search(step_context, step)
+    found = _Search(step_context, step)
     lines = [f"Run {step.check} with other versions beside the environment, at most {MOST_TRIES} times"]
-    return Change(lines, download_bytes=None, search=search.run, preview=search.first_try, check=step.check)
+    return Change(lines, download_bytes=None, search=found.run, preview=found.first_try, check=step.check)
 
 
 class _Search:
@@ -50,10 +49,10 @@ class _Search:
         at, check = self._step_context, self._step.check
         if at.finding.check is None:
             at.progress.step(f"Seeing whether {check} fails")
-            if run_check(at.transport, at.context, at.environment, check, at.progress).status != "failed":
+            if at.interpreter.run(check).status != "failed":
                 raise NotApplicableError(f"No other version was tried, because {check} does not fail here.")
         offered: list[list[str]] = []
-        with Trial(at, self._step) as trial:
+        with trial_of(at, self._step) as trial:
             for ladder in self._candidates.ladders():
                 for winner in climb(ladder, partial(self._attempt, trial), self._has_tries):
                     if (pins := self._resolved[id(winner)][0].pins) not in offered:
@@ -61,7 +60,8 @@ class _Search:
                         yield self._as_fix(offer, winner)
                 if not self._has_tries():
                     break
-        after = f"No {'other ' if offered else ''}version worked in {_tries(len(self._tried))}"
+        tries = "1 try" if len(self._tried) == 1 else f"{len(self._tried)} tries"
+        after = f"No {'other ' if offered else ''}version worked in {tries}"
         raise DoctorError(
             f"{after if self._tried else 'There was no version to try'}, and nothing was changed.",
             [*self._notes, *self._obstacles.values()],
@@ -70,12 +70,9 @@ class _Search:
     def first_try(self) -> list[str]:
         """What would move if the first try passed. Nothing is run."""
         for ladder in self._candidates.ladders():
-            for candidate in ladder.rungs[ladder.first :: -1]:
-                if resolution := self._resolution(candidate):
-                    return [
-                        "If the first try passes:",
-                        *described(self._step_context.environment, resolution),
-                    ]
+            ladder = ladder.whole() if ladder.whole else ladder
+            for resolution in filter(None, map(self._resolution, ladder.rungs[ladder.first :: -1])):
+                return ["If the first try passes:", *described(self._step_context.environment, resolution)]
         return ["There is no version to try", *self._obstacles.values()]
 
     def _has_tries(self) -> bool:
@@ -141,10 +138,6 @@ class _Search:
         told = Tell([*self._notes, f"To keep it, add to your requirements: {command_line(pins)}"])
         summary = f"Install {listed(f'{name} {resolution.install[name]}' for name in kept)}."
         return replace(offer, summary=summary, steps=[install, told])
-
-
-def _tries(count: int) -> str:
-    return "1 try" if count == 1 else f"{count} tries"
 
 
 def _title(candidate: Candidate, resolution: Resolution) -> str:

@@ -35,15 +35,8 @@ class Client:
         self._variables, self._client, self._netrc = variables, cache(self._new_client), None
         with suppress(OSError, NetrcParseError):
             self._netrc = httpx.NetRCAuth(os.environ.get("NETRC"))
-        self._insecure = {
-            urlsplit(f"//{h.rpartition('//')[2]}").hostname
-            for h in variables.get("UV_INSECURE_HOST", "").split()
-        }
-        self._proxies = {
-            s: variables[n]
-            for s in ("http", "https")
-            if (n := f"{s.upper()}_PROXY") in variables and n not in os.environ
-        }
+        hosts = variables.get("UV_INSECURE_HOST", "").split()
+        self._insecure = {urlsplit(f"//{host.rpartition('//')[2]}").hostname for host in hosts}
         named = " ".join(
             value for name, value in variables.items() if re.fullmatch(r"UV_\w*INDEX(_URL)?", name)
         )
@@ -80,9 +73,10 @@ class Client:
     def _new_client(self, scheme: str, is_insecure: bool) -> httpx.Client:
         try:
             verify = not is_insecure and _certificates(self._variables)
-            return httpx.Client(
-                verify=verify, proxy=self._proxies.get(scheme), timeout=_SECONDS, follow_redirects=True
-            )
+            # httpx reads the process's own proxy by itself, together with NO_PROXY.
+            name = f"{scheme.upper()}_PROXY"
+            proxy = None if name in os.environ else self._variables.get(name)
+            return httpx.Client(verify=verify, proxy=proxy, timeout=_SECONDS, follow_redirects=True)
         except (OSError, ValueError, ImportError) as error:
             raise UnreadableError(
                 f"the certificates or the proxy cannot be used ({type(error).__name__})"

@@ -4,17 +4,18 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import tomli
 
 from doctor.knowledge.cuda import numbers
 from doctor.model.errors import DoctorError, TransportError
-from doctor.model.resolution import Resolution
-from doctor.model.text import counted, shortened
+from doctor.model.resolution import Resolution, Variant
+from doctor.model.text import shortened
 from doctor.progress import Progress
 from doctor.remote.runtime.secrets import redact
 from doctor.repair.agent_client import AgentClient
@@ -31,8 +32,9 @@ _MANYLINUX = (17, 28, *range(31, 41))
 DOWNLOAD_SECONDS = 4 * 3600
 _LOOKUP_SECONDS = 20
 _is_stalled: WeakKeyDictionary[Progress, bool] = WeakKeyDictionary()
-
-
+# A package's entry in a pylock.toml.
+Locked = dict[str, Any]
+_answers: WeakKeyDictionary[Progress, dict[object, list[Locked]]] = WeakKeyDictionary()
 # Set over the person's own. An empty one is unset.
 Variables = dict[str, str] | None
 
@@ -48,37 +50,30 @@ class UnresolvableError(DoctorError):
         self.details = details
 
 
-class BuildError(UnresolvableError):
-    """A source package could not be fetched or built."""
-
-
 def settings_for(step_context: StepContext) -> IndexSettings:
     return index_settings(step_context.environment.prefix if step_context.transport.is_local else None)
 
 
-def stage_wheels(step_context: StepContext, agent: AgentClient, requirements: list[str]) -> str:
-    """Unpacks exactly these wheels into a staging folder in the target, and gives its path."""
-    step_context.progress.step(f"Downloading {' '.join(requirements)}")
-    return _stage(step_context, agent, "--target", ["--", *from_an_index(requirements)])
+def staged(step_context: StepContext, agent: AgentClient, fill: Callable[[str], None]) -> str:
+    """The path of a new staging folder in the target, with what `fill` has put into a folder of this machine."""
+    if agent.shares_files:
+        fill(folder := str(agent.call("staging:new_folder")))
+        return folder
+    with folder_for_sending(step_context) as folder:
+        fill(folder)
+        step_context.progress.step(f"Sending it to {step_context.transport.name}")
+        return agent.stage_folder(folder)
 
 
-def stage_packages(step_context: StepContext, agent: AgentClient, resolution: Resolution) -> str:
-    """The same, laid out as an environment is, with lib/ and bin/."""
-    step_context.progress.step(f"Downloading {counted(len(resolution.install), 'package')}")
-    with scratch_folder() as folder:
-        project = write_project(Path(folder), resolution.pins, resolution.variants)
-        return _stage(step_context, agent, "--prefix", ["-r", project])
-
-
-def unpack_wheels(step_context: StepContext, requirements: list[str], folder: str) -> None:
-    """Into a folder of this machine."""
-    _unpack(step_context, "--target", folder, ["--", *from_an_index(requirements)])
-
-
-def unpack_packages(step_context: StepContext, resolution: Resolution, folder: str) -> None:
-    with scratch_folder() as scratch:
-        project = write_project(Path(scratch), resolution.pins, resolution.variants)
-        _unpack(step_context, "--target", folder, ["-r", project])
+def unpack(
+    step_context: StepContext,
+    folder: str,
+    pins: list[str],
+    variants: Sequence[Variant] = (),
+    flag: str = "--target",
+) -> None:
+    """Exactly these wheels. With the flag `--prefix` they are laid out as an environment is, with lib/ and bin/."""
+    _install(step_context, pins, variants, [flag, folder], DOWNLOAD_SECONDS)
 
 
 def folder_for_sending(step_context: StepContext) -> AbstractContextManager[str]:
@@ -89,43 +84,44 @@ def folder_for_sending(step_context: StepContext) -> AbstractContextManager[str]
 
 def is_cached(step_context: StepContext, resolution: Resolution) -> bool:
     with scratch_folder() as folder:
-        project = write_project(Path(folder), resolution.pins, resolution.variants)
-        arguments = ["install", "--dry-run", "--no-deps", "--target", f"{folder}/nothing", "-r", project]
-        return "Would download" not in _run(step_context, arguments, _LOOKUP_SECONDS).errors
+        flags = ["--dry-run", "--target", folder]
+        said = _install(step_context, resolution.pins, resolution.variants, flags, _LOOKUP_SECONDS)
+    return "Would download" not in said
+
+
+def _install(
+    step_context: StepContext, pins: list[str], variants: Sequence[Variant], flags: list[str], seconds: float
+) -> str:
+    with scratch_folder() as scratch:
+        project = write_project(Path(scratch), pins, variants)
+        # Bytecode would be for doctor's Python, not the target's.
+        arguments = ["install", "--no-deps", "--no-compile-bytecode", *flags, "-r", project]
+        return _run(step_context, arguments, seconds).errors
 
 
 def cache_folder(step_context: StepContext) -> str:
-    import uv
-
-    with Process("uv", [uv.find_uv_bin(), "cache", "dir"], settings_for(step_context).variables) as process:
+    with Process("uv", [_uv(), "cache", "dir"], settings_for(step_context).variables) as process:
         return os.path.abspath(os.fsdecode(process.finish().output).strip() or tempfile.gettempdir())
 
 
-def _unpack(step_context: StepContext, layout: str, folder: str, what: list[str]) -> None:
-    # Bytecode would be for doctor's Python, not the target's.
-    arguments = ["install", "--no-deps", "--no-compile-bytecode", layout, folder, *what]
-    run_uv(step_context, arguments, DOWNLOAD_SECONDS)
-
-
-def _stage(step_context: StepContext, agent: AgentClient, layout: str, what: list[str]) -> str:
-    if agent.shares_files:
-        staged = str(agent.call("staging:new_folder"))
-        _unpack(step_context, layout, staged, what)
-        return staged
-    with folder_for_sending(step_context) as folder:
-        _unpack(step_context, layout, folder, what)
-        step_context.progress.step(f"Sending it to {step_context.transport.name}")
-        return agent.stage_folder(folder)
+def locked(
+    step_context: StepContext, requirements: Iterable[str], *flags: str, seconds: float = 300
+) -> list[Locked]:
+    """The release that uv takes for each requirement by itself. One run asks each question only once."""
+    text, environment = "\n".join(from_an_index(requirements)), step_context.environment
+    platform = (environment.python_version, environment.machine, step_context.context.machine.platform.glibc)
+    answers, key = _answers.setdefault(step_context.progress, {}), (text, flags, environment.prefix, platform)
+    if key not in answers:
+        arguments = ["compile", "--no-deps", "--format", "pylock.toml", *flags, "-"]
+        answers[key] = tomli.loads(run_uv(step_context, arguments, seconds, text)).get("packages", [])
+    return answers[key]
 
 
 def download_size(step_context: StepContext, requirements: list[str]) -> int | None:
     """None when the index cannot be reached, or does not say."""
-    arguments = ["compile", "--quiet", "--no-deps", "--format", "pylock.toml", "-"]
     try:
-        lock = tomli.loads(
-            run_uv(step_context, arguments, _LOOKUP_SECONDS, "\n".join(from_an_index(requirements)))
-        )
-        return sum(int(package["wheels"][0]["size"]) for package in lock["packages"])
+        packages = locked(step_context, requirements, seconds=_LOOKUP_SECONDS)
+        return sum(int(package["wheels"][0]["size"]) for package in packages)
     except (DoctorError, LookupError, ValueError):
         return None
 
@@ -150,16 +146,10 @@ def run_uv(
 
 def in_project(folder: Path, arguments: Sequence[str], seconds: float, downloads_python: bool = False) -> str:
     """Runs uv as the person would there. pip's settings are not passed on, since they would end up in the lock."""
-    import uv
-
     variables = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
-    command = [
-        uv.find_uv_bin(),
-        *arguments,
-        "--color=never",
-        *([] if downloads_python else ["--no-python-downloads"]),
-        f"--directory={folder}",
-    ]
+    command = [_uv(), *arguments, "--color=never", f"--directory={folder}"]
+    if not downloads_python:
+        command.append("--no-python-downloads")
     try:
         with Process("uv", command, variables) as process:
             completed = process.finish(seconds=seconds)
@@ -193,7 +183,7 @@ def _run(
     if step_context.builder and re.search(r"Failed to [\w ]*build|Git operation", completed.errors):
         # A build's own reason is the last error that it printed.
         said = re.findall(r"(?m)^\W*((?:[\w.]*Error|fatal|error): .*)", completed.errors)
-        raise BuildError(shortened(said[-1], 300) if said else reason, completed.errors)
+        raise UnresolvableError(shortened(said[-1], 300) if said else reason, completed.errors)
     if refused := _refusal(completed.errors):
         raise IndexUnreachableError(
             f"The index {redact(refused[1])} wants a login. Put it in ~/.netrc, or in the index's address."
@@ -206,8 +196,11 @@ def _run(
                 "answering in its place. Open the index in a browser to see."
             )
         raise UnresolvableError(why_no_solution(completed.errors), completed.errors)
-    unreached = re.search(r"Failed to fetch|error sending request", completed.errors)
-    raise (IndexUnreachableError if unreached else DoctorError)(f"The download failed: {reason}")
+    if not re.search(r"Failed to fetch|error sending request", completed.errors):
+        raise DoctorError(f"The download failed: {reason}")
+    if found := re.search(r"(?s)`(http[^`]+)`.*(?:cause|Caused by): ([^\n]+)", completed.errors):
+        reason = f"{found[1]} cannot be fetched ({found[2].strip()})."
+    raise IndexUnreachableError(f"The download failed: {reason}")
 
 
 def _check_index(step_context: StepContext, variables: Variables) -> None:
@@ -222,13 +215,9 @@ def _check_index(step_context: StepContext, variables: Variables) -> None:
 
 def _look_up(step_context: StepContext, name: str, variables: Variables) -> str:
     """What uv says of a version that cannot exist, for which it reads one page of the index. Empty if it stalls."""
+    arguments = ["compile", "--no-deps", "-"]
     try:
-        return (
-            _start(
-                step_context, ["compile", "--no-deps", "-"], _index_seconds(), f"{name}>=9999!0", variables
-            ).errors
-            or "?"
-        )
+        return _start(step_context, arguments, _index_seconds(), f"{name}>=9999!0", variables).errors or "?"
     except TransportError:
         return ""
 
@@ -241,8 +230,6 @@ def _index_seconds() -> float:
 def _start(
     step_context: StepContext, arguments: Sequence[str], seconds: float, text: str, variables: Variables
 ) -> Completed:
-    import uv
-
     environment, settings = step_context.environment, settings_for(step_context)
     glibc = numbers(step_context.context.machine.platform.glibc or "2.28")[-1]
     minor = max((known for known in _MANYLINUX if known <= glibc), default=_MANYLINUX[0])
@@ -251,20 +238,17 @@ def _start(
         # There a package's commands are programs, with the path of the Python that uv is given built in.
         python, platform = environment.python, f"{environment.machine}-pc-windows-msvc"
     command = [
-        *(
-            uv.find_uv_bin(),
-            "pip",
-            arguments[0],
-            "--color",
-            "never",
-            "--python",
-            step_context.builder or python,
-        ),
-        *("--python-version", environment.python_version, "--python-platform", platform),
-        *([] if step_context.builder else ["--only-binary=:all:"]),
-        *settings.arguments,
-        *arguments[1:],
+        _uv(),
+        "pip",
+        arguments[0],
+        "--color=never",
+        "--python",
+        step_context.builder or python,
     ]
+    command += ["--python-version", environment.python_version, "--python-platform", platform]
+    if not step_context.builder:
+        command.append("--only-binary=:all:")
+    command += [*settings.arguments, *arguments[1:]]
 
     def on_error_line(line: str) -> None:
         # The plan names the packages, and a failure is told once, by whoever catches it.
@@ -282,7 +266,13 @@ def _refusal(errors: str) -> re.Match[str] | None:
 
 
 def _reason(errors: str) -> str:
-    lines = [
-        line for line in errors.splitlines() if line.strip() and not line.startswith(("Using ", "warning:"))
-    ]
+    noise = ("Using ", "warning:", "Resolved ", "Download", "Prepared ")
+    lines = [line for line in errors.splitlines() if line.strip() and not line.lstrip().startswith(noise)]
     return shortened(" ".join(lines).removeprefix("error: "), 600)
+
+
+def _uv() -> str:
+    # The offline GPU check builds with this module, and does not carry uv.
+    import uv
+
+    return uv.find_uv_bin()

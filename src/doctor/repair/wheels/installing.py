@@ -14,9 +14,9 @@ from doctor.model.options import DEFAULT_SECONDS
 from doctor.model.resolution import Resolution
 from doctor.model.snapshot.environment import Environment, Package
 from doctor.model.snapshot.machine import Machine, Snapshot
-from doctor.model.text import listed
+from doctor.model.text import counted, listed
 from doctor.repair.agent_client import AgentClient
-from doctor.repair.change import Change, NotApplicableError, Placements, StepContext
+from doctor.repair.change import Change, NotApplicableError, Placements, StepContext, UnsuitableError
 from doctor.repair.wheels import fetch, origins
 from doctor.repair.wheels.precautions import Precautions, refuse_other_copies
 from doctor.repair.wheels.resolving import Request, resolve
@@ -59,7 +59,11 @@ def plan_install(
     def fetched(agent: AgentClient) -> str | None:
         if not resolution.install:
             return None
-        build(prefix := fetch.stage_packages(step_context, agent, resolution), resolution)
+        step_context.progress.step(f"Downloading {counted(len(resolution.install), 'package')}")
+        unpack = partial(
+            fetch.unpack, step_context, pins=resolution.pins, variants=resolution.variants, flag="--prefix"
+        )
+        build(prefix := fetch.staged(step_context, agent, unpack), resolution)
         return prefix
 
     return change_of(step_context, resolution, elsewhere, fetched, is_asked_for)
@@ -96,15 +100,11 @@ def change_of(
         and not is_asked_for
         and public(resolution.install.get(package.name, package.version)) != public(package.version)
     ]
-    disruptions = [
-        *([f"It changes {listed(applications)}."] if applications else []),
-        *(
-            f"It {'replaces' if name in resolution.install else 'removes'} {environment.package(name)}, "
-            f"which came from {origin}."
-            for name, origin in elsewhere.items()
-        ),
-        *precautions.disruptions(),
-    ]
+    disruptions = [f"It changes {listed(applications)}."] if applications else []
+    for name, origin in elsewhere.items():
+        verb = "replaces" if name in resolution.install else "removes"
+        disruptions.append(f"It {verb} {environment.package(name)}, which came from {origin}.")
+    disruptions += precautions.disruptions()
 
     def stage(agent: AgentClient) -> Placements:
         precautions.check_space()
@@ -118,15 +118,10 @@ def change_of(
         placements: Placements = swap["placements"]
         return placements
 
-    return Change(
-        described(environment, resolution),
-        stage,
-        [],
-        sum(resolution.sizes.values()) if resolution.sizes.keys() >= resolution.install.keys() else None,
-        " ".join(disruptions) or None,
-        precautions.notes(),
-        resolution,
-    )
+    size = sum(resolution.sizes.values()) if resolution.sizes.keys() >= resolution.install.keys() else None
+    change = Change(described(environment, resolution), stage, download_bytes=size, resolution=resolution)
+    change.disruptive, change.reverts = " ".join(disruptions) or None, precautions.notes()
+    return change
 
 
 def resolved(
@@ -201,6 +196,6 @@ def _inspect(step_context: StepContext, staged_site: str, resolution: Resolution
     errors, unread = judged(Snapshot([*hosts, machine]))
     faults = [f.summary for f in errors if f.subject in resolution.install or f.key not in known_before]
     if faults or unread:
-        raise DoctorError(
+        raise UnsuitableError(
             f"The downloaded packages would not work here, so nothing was replaced: {[*faults, *unread][0]}"
         )

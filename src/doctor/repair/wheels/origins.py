@@ -11,7 +11,6 @@ from doctor.repair.wheels import fetch
 from doctor.repair.wheels.resolving import Request, parsed_version
 from doctor.stack.requirements import Installed
 
-_LOOKUP_SECONDS = 300
 # The labels of PyTorch's and NVIDIA's own builds.
 _VARIANT = r"cu\d.*|cpu.*|xpu|rocm.*"
 
@@ -44,9 +43,7 @@ def from_elsewhere(
     }
     while pins:
         try:
-            fetch.run_uv(
-                step_context, ["compile", "--no-deps", "-"], _LOOKUP_SECONDS, "\n".join(pins.values())
-            )
+            fetch.locked(step_context, pins.values())
             break
         except fetch.UnresolvableError as error:
             said = " ".join(error.details.split())

@@ -140,8 +140,8 @@ class Precautions:
             )
             if free < (_SPARE_BYTES if is_fetched else needed):
                 raise DoctorError(
-                    f"This takes about {byte_size(needed)} in {place}, where {byte_size(free)} is free. "
-                    "`doctor history` shows what old backups take."
+                    f"The disk is too full. This takes about {byte_size(needed)} in {place}, "
+                    f"where {byte_size(free)} is free. `doctor history` shows what old backups take."
                 )
 
 

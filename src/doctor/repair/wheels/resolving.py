@@ -104,7 +104,7 @@ def uv_settings(variants: Iterable[Variant], names: Container[str]) -> dict[str,
     }
 
 
-def write_project(folder: Path, requirements: Iterable[str], variants: list[Variant]) -> str:
+def write_project(folder: Path, requirements: Iterable[str], variants: Sequence[Variant]) -> str:
     requirements = from_an_index(requirements)
     project = {"name": "doctor-fix", "version": "0", "dependencies": requirements}
     path = folder / "pyproject.toml"

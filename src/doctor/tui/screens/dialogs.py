@@ -2,17 +2,17 @@
 
 import glob
 import os
-from collections.abc import Iterable
-from typing import ClassVar, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from rich.text import Text
 from textual import events, on
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.screen import ModalScreen
 from textual.suggester import Suggester
-from textual.widgets import Button, Input, Static
+from textual.widget import Widget
+from textual.widgets import Button, Input, OptionList, Static
 
 from doctor.causes import Cause
 from doctor.model.differences import Comparison
@@ -26,27 +26,19 @@ Answer = TypeVar("Answer")
 class Dialog(ModalScreen[Answer | None]):
     """A titled box that Esc closes. Each button runs the action that it is named after."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,q", "close", show=False),
-        Binding("down,j", "move(1)", show=False),
-        Binding("up,k", "move(-1)", show=False),
-    ]
+    BINDINGS = [("escape,q", "close"), ("down,j", "move(1)"), ("up,k", "move(-1)")]
 
-    def __init__(self, title: str) -> None:
+    def __init__(
+        self, title: str, *parts: Widget, buttons: Sequence[Button] = (), close: str = "Close (Esc)"
+    ) -> None:
+        """`close` labels the last button, which answers with None."""
         super().__init__()
-        self._title = title
-
-    def content(self) -> ComposeResult:
-        yield from ()
-
-    def buttons(self) -> Iterable[Button]:
-        yield button("Close", "Esc", "close")
+        row = Horizontal(*buttons, button(close, "close"), classes="buttons")
+        self._box = Vertical(*parts, row, classes="dialog")
+        self._box.border_title = plain(title)
 
     def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog") as box:
-            box.border_title = plain(self._title)
-            yield from self.content()
-            yield Horizontal(*self.buttons(), classes="buttons")
+        yield self._box
 
     def action_close(self) -> None:
         self.answer(None)
@@ -65,19 +57,19 @@ class Dialog(ModalScreen[Answer | None]):
         await self.run_action(str(event.button.id))
 
 
-def button(label: str, key: str, action: str, main: bool = False) -> Button:
-    made = Button(Text(f"{label} ({key})"), "primary" if main else "default", id=action, compact=True)
+def button(label: str, action: str, main: bool = False) -> Button:
+    made = Button(Text(label), "primary" if main else "default", id=action, compact=True)
     made.can_focus = False
     return made
 
 
+class Choices(OptionList):
+    BINDINGS = [("j", "cursor_down"), ("k", "cursor_up")]
+
+
 class Reading(Dialog[None]):
     def __init__(self, title: str, page: Page) -> None:
-        super().__init__(title)
-        self._page = page
-
-    def content(self) -> ComposeResult:
-        yield VerticalScroll(Static(self._page))
+        super().__init__(title, VerticalScroll(Static(page)))
 
     @classmethod
     def of_keys(cls, keys: Iterable[tuple[str, str]]) -> "Reading":
@@ -102,8 +94,7 @@ class Reading(Dialog[None]):
         for paragraph in cause.page.split("\n\n"):
             page.gap()
             is_prose = not paragraph.startswith((" ", "- "))
-            for line in [paragraph.replace("\n", " ")] if is_prose else paragraph.splitlines():
-                page.line(line)
+            page.lines([paragraph.replace("\n", " ")] if is_prose else paragraph.splitlines())
         return cls(cause.id, page)
 
     @classmethod
@@ -128,8 +119,7 @@ class Reading(Dialog[None]):
         page.line(finding.summary)
         for offer in offers:
             page.heading(offer.summary)
-            for instruction in offer.instructions:
-                page.line(instruction, "cyan", 2)
+            page.lines(offer.instructions, "cyan", 2)
         if not offers:
             page.gap()
             page.line("No fix is known for this case. Press c on its line to read about the cause.")
@@ -137,20 +127,11 @@ class Reading(Dialog[None]):
 
 
 class Confirm(Dialog[bool]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("y,enter", "yes", show=False),
-        Binding("n", "close", show=False),
-    ]
+    BINDINGS = [("y,enter", "yes"), ("n", "close")]
 
     def __init__(self, title: str, body: Page | str, verb: str) -> None:
-        super().__init__(title)
-        self._body, self._verb = plain(body) if isinstance(body, str) else body, verb
-
-    def content(self) -> ComposeResult:
-        yield VerticalScroll(Static(self._body))
-
-    def buttons(self) -> Iterable[Button]:
-        return button(self._verb, "y", "yes", main=True), button("No", "n", "close")
+        question = VerticalScroll(Static(plain(body) if isinstance(body, str) else body))
+        super().__init__(title, question, buttons=[button(f"{verb} (y)", "yes", main=True)], close="No (n)")
 
     def action_yes(self) -> None:
         self.answer(True)
@@ -159,35 +140,31 @@ class Confirm(Dialog[bool]):
 class Prompt(Dialog[str]):
     def __init__(self, title: str, hint: str, takes_paths: bool = False, value: str = "") -> None:
         """With `takes_paths`, Tab completes a path, and a paste of several lines is the answer."""
-        super().__init__(title)
-        self._hint = hint
-        self._input = (
-            _PathInput(value, compact=True, suggester=_Paths(use_cache=False, case_sensitive=True))
-            if takes_paths
-            else Input(value, compact=True)
+        if takes_paths:
+            line: Input = _PathInput(
+                value, compact=True, suggester=_Paths(use_cache=False, case_sensitive=True)
+            )
+        else:
+            line = Input(value, compact=True)
+        buttons = [button("OK (Enter)", "submit", main=True)]
+        super().__init__(
+            title, Static(plain(hint), classes="hint"), line, buttons=buttons, close="Cancel (Esc)"
         )
-
-    def content(self) -> ComposeResult:
-        yield Static(plain(self._hint), classes="hint")
-        yield self._input
-
-    def buttons(self) -> Iterable[Button]:
-        return button("OK", "Enter", "submit", main=True), button("Cancel", "Esc", "close")
 
     @on(Input.Submitted)
     def action_submit(self) -> None:
-        self.answer(self._input.value.strip())
+        self.answer(self.query_one(Input).value.strip())
 
 
 class _Paths(Suggester):
     async def get_suggestion(self, value: str) -> str | None:
         typed = os.path.expanduser(value)
         found = sorted(path for path in glob.glob(f"{glob.escape(typed)}*") if path.isprintable())
-        return value + found[0][len(typed) :] + ("/" if (os.path.isdir(found[0])) else "") if found else None
+        return value + found[0][len(typed) :] + ("/" if os.path.isdir(found[0]) else "") if found else None
 
 
 class _PathInput(Input):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("tab", "cursor_right", show=False)]
+    BINDINGS = [("tab", "cursor_right")]
 
     def on_paste(self, event: events.Paste) -> None:
         """An Input keeps only the first line of a paste."""

@@ -2,15 +2,12 @@
 
 import itertools
 import os
-from collections.abc import Iterable
-from typing import ClassVar
 
 from rich.text import Text
 from textual import on
-from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 from textual.containers import VerticalScroll
-from textual.widgets import Button, Input, Static
+from textual.widgets import Input, Static
 
 from doctor.diagnose.diagnosis import Report
 from doctor.model.text import printable
@@ -22,26 +19,16 @@ from doctor.tui.words import plain
 
 class Export(Dialog[None]):
     AUTO_FOCUS = "Input"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+y", "copy", show=False, priority=True)]
+    BINDINGS = [Binding("ctrl+y", "copy", priority=True)]
 
     def __init__(self, report: Report) -> None:
-        super().__init__("Report for a bug tracker")
         self._markdown = fleet_markdown(report) if report.is_fleet else report_markdown(report)
         names = (f"doctor-report{f'-{number}' if number > 1 else ''}.md" for number in itertools.count(1))
         self._path = Input(next(name for name in names if not os.path.lexists(name)), compact=True)
         self._hint = Static("User names, host names and tokens are removed. Save as:", classes="hint")
-
-    def content(self) -> ComposeResult:
-        yield VerticalScroll(Static(Text(self._markdown, "dim")))
-        yield self._hint
-        yield self._path
-
-    def buttons(self) -> Iterable[Button]:
-        return (
-            button("Save", "Enter", "save", main=True),
-            button("Copy", "Ctrl+Y", "copy"),
-            *super().buttons(),
-        )
+        shown = VerticalScroll(Static(Text(self._markdown, "dim")))
+        buttons = button("Save (Enter)", "save", main=True), button("Copy (Ctrl+Y)", "copy")
+        super().__init__("Report for a bug tracker", shown, self._hint, self._path, buttons=buttons)
 
     @on(Input.Submitted)
     def action_save(self) -> None:

@@ -1,13 +1,8 @@
 """Each GPU's memory and the processes on it, as of the last scan."""
 
-from collections.abc import Iterable
-from typing import ClassVar
-
 from rich.text import Text
-from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
-from textual.widgets import Button, Static
+from textual.widgets import Static
 
 from doctor.knowledge.gpus import shares_memory
 from doctor.model.address import HOST_KINDS
@@ -23,21 +18,12 @@ _BAR = 30
 
 
 class Gpus(Dialog[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("r", "again", show=False),
-        Binding("g", "close", show=False),
-    ]
+    BINDINGS = [("r", "again"), ("g", "close")]
 
     def __init__(self, session: Session) -> None:
-        super().__init__("GPUs, as of the last scan")
         self._session = session
-        self._body = Static(self._page())
-
-    def content(self) -> ComposeResult:
-        yield VerticalScroll(self._body)
-
-    def buttons(self) -> Iterable[Button]:
-        return button("Scan again", "r", "again"), *super().buttons()
+        self._body, buttons = Static(self._page()), [button("Scan again (r)", "again")]
+        super().__init__("GPUs, as of the last scan", VerticalScroll(self._body), buttons=buttons)
 
     def action_again(self) -> None:
         # The app's worker, so that closing this does not cut the scan short.
@@ -75,8 +61,7 @@ def _add_gpu(page: Page, gpu: Gpu) -> None:
         page.line("It shares the CPU's memory." if shared else "The driver does not give its memory.", "dim")
     for process in gpu.processes or ():
         memory = "?" if process.memory is None else byte_size(process.memory)
-        page.item(
-            f"{process.pid:>8} {memory:>9} ", f"{process.name}{' (stopped)' if process.stopped else ''}"
-        )
+        state = " (stopped)" if process.stopped else ""
+        page.item(f"{process.pid:>8} {memory:>9} ", process.name + state)
     if not gpu.processes:
         page.line("Its processes could not be read." if gpu.processes is None else "No process.", "dim")

@@ -1,11 +1,7 @@
 """The matrix: which library has code for which GPU, and which errors stop it."""
 
-from typing import ClassVar
-
 from rich.text import Text
 from textual import on
-from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Static
 
 from doctor.diagnose.diagnosis import Diagnosis
@@ -30,27 +26,21 @@ _LEGEND = Text.assemble(
 
 
 class _Grid(DataTable[Text]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("j", "cursor_down", show=False),
-        Binding("k", "cursor_up", show=False),
-    ]
+    BINDINGS = [("j", "cursor_down"), ("k", "cursor_up")]
 
 
 class MatrixView(Dialog[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("m", "close", show=False)]
+    BINDINGS = [("m", "close")]
 
     def __init__(self, target: Diagnosis, errors: list[Finding]) -> None:
         assert target.context and target.environment
-        super().__init__(f"GPU code in {short_path(target.name, 50)}")
         self._matrix = matrix(target.context, target.environment, errors)
         self._assumed = bool(target.context.assumed.gpu)
         self._grid = _Grid(fixed_columns=1, header_height=3, cell_padding=0, cursor_foreground_priority="css")
         self._meaning = Static(id="meaning")
-
-    def content(self) -> ComposeResult:
-        yield self._grid
-        yield self._meaning
-        yield Static(_LEGEND)
+        super().__init__(
+            f"GPU code in {short_path(target.name, 50)}", self._grid, self._meaning, Static(_LEGEND)
+        )
 
     def on_mount(self) -> None:
         rows, capabilities, marked = self._matrix.rows, self._matrix.capabilities, self._matrix.marked
@@ -96,13 +86,10 @@ class MatrixView(Dialog[None]):
         return counts and row.support[capability] == Support.NONE
 
     def _cell(self, row: Row, capability: int) -> Text:
-        symbol, style, _ = (
-            ("✗", "bold red", "") if self._lacks(row, capability) else _CELLS[row.support[capability]]
-        )
-        return Text.assemble(
-            *(["[", (symbol, style), "]"] if capability in self._matrix.marked else [(symbol, style)]),
-            justify="center",
-        )
+        symbol = ("✗", "bold red") if self._lacks(row, capability) else _CELLS[row.support[capability]][:2]
+        if capability in self._matrix.marked:
+            return Text.assemble("[", symbol, "]", justify="center")
+        return Text.assemble(symbol, justify="center")
 
 
 def _architecture(capability: int) -> str:

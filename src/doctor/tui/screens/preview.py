@@ -1,18 +1,16 @@
 """What a fix or an install will change, the download and the risk, and the question whether to go ahead."""
 
-from collections.abc import Callable, Iterable
-from typing import ClassVar
+from collections.abc import Callable, Sequence
 
-from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
-from textual.widgets import Button, Static
+from textual.widgets import Static
 
 from doctor.diagnose.diagnosis import Diagnosis
 from doctor.model.errors import DoctorError
 from doctor.model.results import Applied
 from doctor.progress import Cancelled, Progress
 from doctor.report.forecast import forecast
+from doctor.report.node import Node
 from doctor.report.tree_rows import rows
 from doctor.tui.background import Stoppable, in_background
 from doctor.tui.pages import add_error, add_plans
@@ -39,39 +37,20 @@ class _Planning(Stoppable):
 class Preview(Dialog[list[Applied]]):
     """Answers with the plans that were agreed to."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("y,enter", "apply", show=False),
-        Binding("t", "forecast", show=False),
-        Binding("b", "busy", show=False),
-        Binding("n", "close", show=False),
-    ]
+    BINDINGS = [("y,enter", "apply"), ("t", "forecast"), ("b", "busy"), ("n", "close")]
 
     def __init__(
-        self, title: str, planner: Planner | None, plans: list[Applied], verb: str = "Apply"
+        self, title: str, planner: Planner | None = None, plans: Sequence[Applied] = (), verb: str = "Apply"
     ) -> None:
-        super().__init__(title)
+        self._body = Static("Making the plan…")
+        self._apply = button(f"{verb} (y)", "apply", main=True)
+        self._tree, self._busy = button("Tree afterwards (t)", "forecast"), button("Fix anyway (b)", "busy")
+        buttons = self._apply, self._tree, self._busy
+        super().__init__(title, VerticalScroll(self._body), buttons=buttons, close="Cancel (n)")
         self.includes_busy = False
-        self._planner, self._plans = planner, plans
+        self._planner, self._plans, self._planning = planner, list(plans), _Planning(self._body)
         self._targets: list[Diagnosis] = []
         self._page, self._shows_tree = Page(), False
-        self._body = Static("Making the plan…")
-        self._planning = _Planning(self._body)
-        self._apply = button(verb, "y", "apply", main=True)
-        self._tree, self._busy = button("Tree afterwards", "t", "forecast"), button("Fix anyway", "b", "busy")
-
-    @classmethod
-    def of_plans(cls, planner: Planner, verb: str = "Apply") -> "Preview":
-        return cls("What will change", planner, [], verb)
-
-    @classmethod
-    def of_next_step(cls, plan: Applied) -> "Preview":
-        return cls("One more change needs your consent", None, [plan])
-
-    def content(self) -> ComposeResult:
-        yield VerticalScroll(self._body)
-
-    def buttons(self) -> Iterable[Button]:
-        return self._apply, self._tree, self._busy, button("Cancel", "n", "close")
 
     def on_mount(self) -> None:
         self._apply.disabled = not self._plans
@@ -102,18 +81,9 @@ class Preview(Dialog[list[Applied]]):
     def _trees(self) -> Page:
         page = Page()
         page.line("The tree as it will be. Press t to see the plan again.", "bold")
-        for root, changed in map(forecast, self._targets):
-            opened = {
-                node for node in root.walk() if node.holds_trouble or not changed.isdisjoint(node.walk())
-            }
+        for target in self._targets:
             page.gap()
-            for row in rows(
-                [root],
-                lambda node, opened=opened: node.children if node in opened else [],  # type: ignore[misc]
-                self._body.size.width - 1,
-                label_of=lambda node, room: short_path(node.label, room),
-            ):
-                page.line(row_text(row, "bold cyan" if row.node in changed else ""))
+            _add_forecast(page, target, self._body.size.width - 1)
         return page
 
     async def _plan(self, planner: Planner) -> None:
@@ -124,11 +94,8 @@ class Preview(Dialog[list[Applied]]):
             return
         except DoctorError as error:
             add_error(page, error)
-        entries = [entry for target in targets for entry in target.applied or ()]
-        self._plans = [entry for entry in entries if entry.outcome == "planned"]
-        for target in sorted(
-            targets, key=lambda t: not any(entry in self._plans for entry in t.applied or ())
-        ):
+        self._plans = [entry for t in targets for entry in t.applied or () if entry.outcome == "planned"]
+        for target in sorted(targets, key=lambda t: all(e.outcome != "planned" for e in t.applied or ())):
             page.gap()
             add_plans(page, target.applied or [], target)
         page.gap()
@@ -136,5 +103,15 @@ class Preview(Dialog[list[Applied]]):
         self._targets = [target for target in targets if target.environment]
         self._apply.disabled, self._page, self._shows_tree = not self._plans, page, False
         self._tree.display = bool(self._plans and self._targets)
-        self._busy.display = any("--include-busy" in entry.detail for entry in entries)
+        self._busy.display = self._planning.has_skipped_busy_host and not self.includes_busy
         self._body.call_later(self._body.update, page)
+
+
+def _add_forecast(page: Page, target: Diagnosis, width: int) -> None:
+    root, changed = forecast(target)
+
+    def under(node: Node) -> list[Node]:
+        return node.children if node.holds_trouble or not changed.isdisjoint(node.walk()) else []
+
+    for row in rows([root], under, width, label_of=lambda node, room: short_path(node.label, room)):
+        page.line(row_text(row, "bold cyan" if row.node in changed else ""))

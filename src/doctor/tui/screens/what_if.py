@@ -1,13 +1,12 @@
 """Searchable lists: of GPUs and drivers to simulate, and of causes."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from rich.text import Text
 from textual import on
-from textual.app import ComposeResult
-from textual.widgets import Button, Input, OptionList
+from textual.widgets import Input, OptionList
 
 from doctor.causes import all_causes
 from doctor.knowledge import cuda
@@ -43,11 +42,8 @@ def gpu_picker() -> "Picker":
 def driver_picker() -> "Picker":
     def choice(version: str) -> Choice:
         release = cuda.cuda_of_driver(version)
-        return Choice(
-            version,
-            f"Driver {version}",
-            f"came with CUDA {release}" if release else "newer than any that doctor knows",
-        )
+        remark = f"came with CUDA {release}" if release else "newer than any that doctor knows"
+        return Choice(version, f"Driver {version}", remark)
 
     def typed(text: str) -> Choice | None:
         try:
@@ -70,25 +66,22 @@ class Picker(Dialog[str]):
     def __init__(
         self, title: str, hint: str, choices: list[Choice], typed: Callable[[str], Choice | None]
     ) -> None:
-        super().__init__(title)
         self._choices, self._typed = choices, typed
         self._shown: list[Choice] = []
         self._search = Input(placeholder=hint, compact=True)
         self._list = OptionList()
         self._list.can_focus = False
-
-    def content(self) -> ComposeResult:
-        yield self._search
-        yield self._list
-
-    def buttons(self) -> Iterable[Button]:
-        return button("Choose", "Enter", "choose", main=True), button("Cancel", "Esc", "close")
+        buttons = [button("Choose (Enter)", "choose", main=True)]
+        super().__init__(title, self._search, self._list, buttons=buttons, close="Cancel (Esc)")
 
     def on_mount(self) -> None:
         self._narrow()
 
     def action_move(self, lines: int) -> None:
-        self._list.action_cursor_down() if lines > 0 else self._list.action_cursor_up()
+        if lines > 0:
+            self._list.action_cursor_down()
+        else:
+            self._list.action_cursor_up()
 
     @on(Input.Submitted)
     @on(OptionList.OptionSelected)

@@ -1,4 +1,4 @@
-"""Puts a whole CUDA toolkit beside the environment, laid out as builds expect of CUDA_HOME."""
+"""Plans the steps that put programs from conda-forge among the tools."""
 
 import os
 from pathlib import Path
@@ -6,19 +6,25 @@ from pathlib import Path
 from doctor.knowledge import table
 from doctor.knowledge.libraries import wheel_for
 from doctor.model.snapshot.environment import Environment
-from doctor.model.steps import InstallToolkit
+from doctor.model.steps import InstallCompiler, InstallToolkit
 from doctor.repair import conda_forge
 from doctor.repair.change import Change, StepContext
 
 
-def plan(step_context: StepContext, step: InstallToolkit) -> Change:
+def install_compiler(step_context: StepContext, step: InstallCompiler) -> Change:
+    """Puts gcc and g++ beside the environment, with the C library's headers and a linker."""
+    folder = step_context.tool_folder(step.name)
+    packages = conda_forge.resolve(step_context, table("toolkits")["compiler_packages"])
+    return conda_forge.change(step_context, packages, folder, [f"Unpack gcc from conda-forge into {folder}"])
+
+
+def install_toolkit(step_context: StepContext, step: InstallToolkit) -> Change:
+    """Puts a whole CUDA toolkit beside the environment, laid out as builds expect of CUDA_HOME."""
     folder, known = step_context.tool_folder(f"cuda-{step.release}"), table("toolkits")
     major = step.release.partition(".")[0]
-    specs = [
-        f"cuda-version {step.release}.*",
-        *known["packages"],
-        *(known["compiler_packages"] if step.with_compiler else []),
-    ]
+    specs = [f"cuda-version {step.release}.*", *known["packages"]]
+    if step.with_compiler:
+        specs += known["compiler_packages"]
     borrowed = [
         name for name, stem in known["borrowed"].items() if _has_wheel(step_context.environment, stem, major)
     ]
