@@ -17,6 +17,7 @@ from tests.support.skews import make_environment, module, publish_dated, version
 from tests.wheels.miniature import UP_TO_BLACKWELL, torch, torchvision
 
 fixes = pytest.mark.fixes
+INTO_ITS_OWN = "cd other\npython -m venv venv\nvenv/bin/pip install -r requirements.txt\n"
 
 
 def changes(result):
@@ -341,12 +342,38 @@ def test_a_folder_of_several_projects_asks_for_one(dated, run):
 
 
 @fixes
-def test_a_fix_never_edits_a_project_that_only_lies_beside_the_environment(dated, run):
-    commit({"other/requirements.txt": "torch==2.6.0\n", "other/app.py": ""})
+@pytest.mark.parametrize(
+    "more",
+    [
+        {},
+        {"other/__init__.py": ""},
+        {"notes.py": ""},
+        {"notes.py": "", "pyproject.toml": "[tool.ruff]\n", "install.sh": INTO_ITS_OWN},
+    ],
+    ids=["alone", "as-a-module", "beside-a-script", "installed-elsewhere"],
+)
+def test_a_fix_never_edits_a_project_that_only_lies_beside_the_environment(dated, run, more):
+    commit({"other/requirements.txt": "torch==2.6.0\n", "other/app.py": ""} | more)
     python = make_environment(Path(".venv").absolute(), os.environ, "torch==2.6.0", "nvidia-cudnn-cu12")
     run("--python", python, *GPU, "--fix", "--yes")
     assert versions(python)["torch"] == "2.8.0"
     assert Path("other/requirements.txt").read_text() == "torch==2.6.0\n"
+
+
+@fixes
+@pytest.mark.parametrize(
+    ("edited", "more"),
+    [
+        ("requirements/base.txt", {}),
+        ("other/requirements.txt", {"requirements.txt": "-r other/requirements.txt\n"}),
+        ("other/requirements.txt", {"install.sh": ".venv/bin/pip install -r other/requirements.txt\n"}),
+    ],
+)
+def test_a_fix_edits_a_file_in_a_subfolder_that_the_project_installs_from(dated, run, edited, more):
+    commit({edited: "torch==2.6.0\n", "app.py": ""} | more)
+    python = make_environment(Path(".venv").absolute(), os.environ, "torch==2.6.0", "nvidia-cudnn-cu12")
+    run("--python", python, *GPU, "--fix", "--yes")
+    assert Path(edited).read_text() == "torch==2.8.0\n"
 
 
 @fixes

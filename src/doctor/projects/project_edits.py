@@ -36,10 +36,11 @@ def lasting_change(target: Diagnosis, plan: Plan) -> Lasting | None:
     folder = os.path.dirname(environment.prefix)
     try:
         declared = read_project(folder)
+        if not _installs_into(declared, environment):
+            return None
         extras = [name for name in declared.other_extras if _is_installed(f"{folder}[{name}]", environment)]
         given = f"{folder}[{','.join(extras)}]" if extras else folder
-        # A Dockerfile beside it installs somewhere else, and a project beside it may be any other.
-        change = None if declared.base or declared.home else change_of_files(given, environment, resolutions)
+        change = change_of_files(given, environment, resolutions)
     except NotApplicableError as error:
         return Lasting(
             Change([], notes=[f"The next install may bring the fault back. {error}", *error.notes])
@@ -49,6 +50,14 @@ def lasting_change(target: Diagnosis, plan: Plan) -> Lasting | None:
     assumed = target.arguments()[len(target.arguments(assumed=False)) :]
     command = command_line(["doctor", "--project", given, *assumed, "--fix", "--yes"])
     return Lasting(change, command) if change else None
+
+
+def _installs_into(declared: Declared, environment: Environment) -> bool:
+    """A Dockerfile installs somewhere else, and so may a script. A file in a subfolder may be any other project's."""
+    below = declared.file.parent.parts[len(declared.folder.parts) :]
+    targets = {os.path.realpath(each.environment) for each in declared.installs if each.environment}
+    is_elsewhere = declared.base is not None or targets - {os.path.realpath(environment.prefix)}
+    return not is_elsewhere and below[:1] in ((), ("requirements",))
 
 
 def _is_installed(given: str, environment: Environment) -> bool:
