@@ -20,8 +20,9 @@ class Driver:
 
     @property
     def text(self):
-        """What the screen shows, with runs of white space as one space."""
-        return " ".join(" ".join(self.lines).split())
+        """What the screen shows, with runs of white space as one space. A notice is also there unwrapped."""
+        notices = [str(toast.render()) for toast in self.app.screen.query("Toast")]
+        return " ".join(" ".join([*self.lines, *notices]).split())
 
     async def press(self, *keys):
         await self.pilot.press(*keys)
