@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterable
 
 from doctor.remote.formats import binaries
-from doctor.remote.formats.cuda_names import is_nvidias, stem
-from doctor.remote.linking.loader import Loaded
+from doctor.remote.formats.cuda_names import is_nvidias, stem, unix_name
 from doctor.remote.runtime.facts import Facts, list_folder
 
 # No model runs without these. Others, such as NCCL and CUPTI, serve single features, and are only tried.
@@ -29,22 +28,14 @@ def opened_by(path: str) -> list[list[str]]:
     return [group for group in groups if group]
 
 
-def cudnn_parts(loaded: Loaded) -> list[str]:
-    """cuDNN's front library opens the rest of it by name."""
-    name = loaded.library.soname or ""
-    major = name.startswith("libcudnn") and stem(name) == "libcudnn" and re.search(r"\.so\.(\d+)", name)
-    return [f"{part}.so.{major[1]}" for part in _parts_named_in(loaded.path)] if major else []
-
-
-def cudnn_dll_parts(path: str) -> list[str]:
-    """The same on Windows."""
-    major = re.search(r"(?i)/cudnn64_(\d+)\.dll$", path)
-    return [f"{part[3:]}64_{major[1]}.dll" for part in _parts_named_in(path)] if major else []
-
-
-def _parts_named_in(path: str) -> list[str]:
+def cudnn_parts(path: str, name: str) -> list[str]:
+    """cuDNN's front library opens the rest of it by name. `name` is the one that the loader knows it by."""
+    major = re.match(r"libcudnn(?:-[0-9a-f]{8})*\.so\.(\d+)", unix_name(name))
+    if not major:
+        return []
     named = set(map(stem, binaries.named_libraries(path)))
-    return [part for part in _CUDNN_PARTS if part in named]
+    parts = [part for part in _CUDNN_PARTS if part in named]
+    return [f"{part}.so.{major[1]}" if ".so" in name else f"{part[3:]}64_{major[1]}.dll" for part in parts]
 
 
 def runtimes(paths: Iterable[str], owners: dict[str, str]) -> list[Facts]:

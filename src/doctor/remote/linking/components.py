@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 
 from doctor.remote.formats import binaries
 from doctor.remote.formats.cuda_names import is_module, is_nvidias, stem
@@ -13,7 +13,7 @@ from doctor.remote.linking import by_name, torch_preloads
 from doctor.remote.linking.entries import MOST_TRIED, Entries, listed_names
 from doctor.remote.linking.link_check import LinkCheck
 from doctor.remote.linking.loader import Process
-from doctor.remote.runtime.facts import Facts, list_folder
+from doctor.remote.runtime.facts import Any, Facts, list_folder
 from doctor.remote.system import native
 from doctor.remote.system.packages import module_folder
 
@@ -23,8 +23,9 @@ _NVIDIAS_WHEELS = re.compile(r"(?mi)^(?:nvidia.(?!ml.py)|cuda.(?:toolkit|pathfin
 class PackageLoads:
     """Which libraries are tried. A subclass for each system knows its loader."""
 
-    # The CPU architecture of this Python.
-    machine: str
+    # The model of this Python as it starts, and as it is after `import torch`.
+    plain: Any
+    _with_torch: Any = None
 
     def __init__(self, facts: Facts, files: dict[str, list[str]], table: Facts) -> None:
         self.found: list[Facts] = []
@@ -36,32 +37,38 @@ class PackageLoads:
         # ROCm and XPU builds load their makers' libraries in ways of their own.
         self._models_torch = not (torch.get("hip") or torch.get("xpu"))
         # A library's name gives the package that lists it, and its path.
-        self._owners = {
-            os.path.basename(path): (name, path)
+        owners = {
+            library: (name, path)
             for name in sorted(files, key=lambda name: name.startswith("nvidia-"))
             if name == "torch" or name.startswith("nvidia-")
-            for path in files[name]
+            for library, path in _by_name(files[name]).items()
         }
-        self._in_wheels = {name: path for name, (_, path) in self._owners.items()}
+        locations = {package["location"] + "/" for package in facts["packages"]}
+        self._check = LinkCheck(owners, (*locations, facts.get("state_folder", "") + "/tools/"))
+        self._in_wheels = {name: path for name, (_, path) in owners.items()}
         # A package's Python code can load another's library by its path, which no file shows.
-        self._in_packages = {
-            os.path.basename(path): path
-            for name, paths in files.items()
-            for path in paths
-            if name != "torch" and not is_module(path) and not is_nvidias(path)
-        }
+        others = (path for name, paths in files.items() if name != "torch" for path in paths)
+        self._in_packages = _by_name(path for path in others if not is_module(path) and not is_nvidias(path))
         # What a fix's start-up hook loads first.
         preloads = (path for finder in sys.meta_path for path in getattr(finder, "doctor_preloads", ()))
-        self._preloads = {os.path.basename(path): native.slashed(path) for path in preloads}
+        self._preloads = _by_name(map(native.slashed, preloads))
 
     def add(self, package: Facts, entries: Entries) -> None:
         name, row = package["name"], self._table.get(package["name"], {})
         if name == "torch":
-            self._add_torch()
+            folder = module_folder("torch") or ""
+            modules = [each for each in list_folder(folder) if re.match(r"_C\..*(?:so|pyd)$", each)]
+            if modules and self._models_torch:
+                self.found.append(dict(self._load_torch(folder, f"{folder}/{modules[0]}"), package=name))
             return
 
         def load(path: str) -> Facts | None:
-            return self._load(package, entries, path, row.get("opens") is None)
+            uses_torch, closure = entries.links_torch(path), entries.closure(path)
+            if uses_torch and "torch" in self._files and not self._with_torch:
+                return None
+            naming = closure if row.get("opens") is None and not uses_torch else ()
+            facts = self._load(package, path, uses_torch, naming)
+            return dict(facts, cuda=facts["cuda"] or _cuda_of_ptx(closure))
 
         if row.get("loads"):
             pattern = row["loads"].replace("{cuda}", self._torch_cuda).replace("{torch}", self._torch_release)
@@ -80,14 +87,17 @@ class PackageLoads:
     def more_facts(self) -> Facts:
         return {}
 
-    def _add_torch(self) -> None:
+    def _load_torch(self, folder: str, module: str) -> Facts:
         raise NotImplementedError
 
-    def _load(self, package: Facts, entries: Entries, path: str, reads_names: bool) -> Facts | None:
+    def _load(self, package: Facts, path: str, uses_torch: bool, naming: Container[str]) -> Facts:
+        """The libraries in `naming` also open what they name."""
         raise NotImplementedError
 
-    def _loaded_by_torch(self) -> dict[str, str]:
-        raise NotImplementedError
+    def _process_for(self, package: Facts, follows_torch: bool) -> Any:
+        process = (self._with_torch if follows_torch and self._with_torch else self.plain).fork()
+        process.at_hand = {**self._at_hand(package), **_by_name(self._files[package["name"]])}
+        return process
 
     def _add_listed(self, package: Facts, opens: Facts) -> None:
         """The libraries that its row in the table says it opens. Those rows describe Linux."""
@@ -100,38 +110,24 @@ class PackageLoads:
         if package["name"].startswith("nvidia-") or _NVIDIAS_WHEELS.search("\n".join(lines)):
             unnumbered = {f"{stem(name)}.so": path for name, path in self._in_wheels.items()}
             return {**self._in_packages, **unnumbered, **self._in_wheels, **self._preloads}
-        loaded = {name: path for name, path in self._loaded_by_torch().items() if is_nvidias(name)}
+        by_torch = self._with_torch.loaded if self._with_torch else {}
+        loaded = {
+            name: each.path for name, each in by_torch.items() if is_nvidias(name) and "libcudnn_" not in name
+        }
         return {**self._in_packages, **loaded, **self._preloads}
 
 
 class Loads(PackageLoads):
     def __init__(self, facts: Facts, files: dict[str, list[str]], table: Facts) -> None:
         super().__init__(facts, files, table)
-        locations = {package["location"] + "/" for package in facts["packages"]}
-        self._check = LinkCheck(self._owners, (*locations, facts.get("state_folder", "") + "/tools/"))
-        self._start = self._plain = Process(sys.executable, os.environ)
-        self.machine = self._start.machine
+        self._start = self.plain = Process(sys.executable, os.environ)
         self._before = {loaded for loaded in self._start.loaded.values() if loaded.via != "LD_PRELOAD"}
         for path in [*self._preloads.values()] * 2:
             self._start = self._start.try_open(path) or self._start
-        self._with_torch: Process | None = None
 
-    def _add_listed(self, package: Facts, opens: Facts) -> None:
-        cuda, names = listed_names(package, opens)
-        if names:
-            self.found.append(self._open_listed(package, cuda, names))
-
-    def _loaded_by_torch(self) -> dict[str, str]:
-        by_torch = self._with_torch.loaded if self._with_torch else {}
-        return {name: each.path for name, each in by_torch.items() if "libcudnn_" not in name}
-
-    def _add_torch(self) -> None:
-        folder = module_folder("torch")
-        modules = [name for name in list_folder(folder or "") if re.match(r"_C\..*so$", name)]
-        if not (folder and modules and self._models_torch):
-            return
+    def _load_torch(self, folder: str, module: str) -> Facts:
         self._with_torch = torch_preloads.preload(self._start.fork(), folder, sys.path)
-        load = self._check.load(self._with_torch, os.path.join(folder, modules[0]), self._before)
+        load = self._check.load(self._with_torch, module, self._before)
         # A name leads to the first copy that was loaded, and torch opens NVRTC when it first compiles.
         compiling = self._with_torch.fork()
         added, _ = compiling.open(os.path.join(folder, "lib", "libcaffe2_nvrtc.so"))
@@ -143,23 +139,17 @@ class Loads(PackageLoads):
         nvrtc = [each for each in nvrtc if each is compiling.loaded.get(each.library.soname or "")]
         load["runtimes"] = [each for each in load["runtimes"] if each["name"] != "NVRTC"]
         load["runtimes"] += by_name.runtimes([each.path for each in nvrtc], self._check.listers)[:1]
-        self.found.append(dict(load, package="torch"))
-
-    def _load(self, package: Facts, entries: Entries, path: str, reads_names: bool) -> Facts | None:
-        uses_torch = entries.links_torch(path)
-        if uses_torch and "torch" in self._files and not self._with_torch:
-            return None
-        process = (self._with_torch if uses_torch and self._with_torch else self._plain).fork()
-        own = {os.path.basename(each): each for each in self._files[package["name"]]}
-        process.at_hand = {**self._at_hand(package), **own}
-        naming = entries.closure(path) if reads_names and not uses_torch else ()
-        load = self._check.load(process, path, naming=naming)
-        load["cuda"] = load["cuda"] or cuda_of_ptx(entries.closure(path))
         return load
 
-    def _open_listed(self, package: Facts, cuda: str | None, names: list[str]) -> Facts:
+    def _load(self, package: Facts, path: str, uses_torch: bool, naming: Container[str]) -> Facts:
+        return self._check.load(self._process_for(package, uses_torch), path, naming=naming)
+
+    def _add_listed(self, package: Facts, opens: Facts) -> None:
         """These frameworks look in NVIDIA's wheels first, then ask the loader, and some then try the toolkit."""
-        name, process = package["name"], self._plain.fork()
+        cuda, names = listed_names(package, opens)
+        if not names:
+            return
+        name, process = package["name"], self.plain.fork()
         homes = [os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), "/usr/local/cuda"]
         folders = [*(f"{home}/lib64" for home in homes if home), f"{sys.prefix}/lib"]
         process.at_hand = {n: f"{f}/{n}" for f in folders for n in names if os.path.exists(f"{f}/{n}")}
@@ -174,7 +164,7 @@ class Loads(PackageLoads):
                     problem.update(needed_by=name, by_name=True)
             for key in found:
                 found[key] += load[key]
-        return dict(found, package=name, path="", cuda=cuda)
+        self.found.append(dict(found, package=name, path="", cuda=cuda))
 
 
 def one_of(paths: list[str], load: Callable[[str], Facts | None]) -> list[Facts]:
@@ -197,7 +187,12 @@ def _chosen(entries: Entries, groups: list[list[str]], load: Callable[[str], Fac
     return found + [dict(each, is_optional=True) for group in modules for each in one_of(group, load)]
 
 
-def cuda_of_ptx(paths: list[str]) -> str | None:
+def _by_name(paths: Iterable[str]) -> dict[str, str]:
+    """On Windows, the names are in lower case."""
+    return {os.path.normcase(os.path.basename(path)): path for path in paths}
+
+
+def _cuda_of_ptx(paths: list[str]) -> str | None:
     """A runtime that is linked in has no name to read. PTX 7 came with CUDA 11, 8 with 12, and 9 with 13."""
     versions = [int(ptx.partition(".")[0]) for ptx in (binaries.read(path).ptx for path in paths) if ptx]
     return str(max(versions) + 4) if versions else None

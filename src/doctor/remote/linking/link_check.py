@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
-from doctor.remote.formats.cuda_names import DRIVER_LIBRARIES, cuda_major, links_torch
+from doctor.remote.formats.cuda_names import DRIVER_LIBRARIES, cuda_major, links_torch, unix_name
 from doctor.remote.formats.dynamic import gnu_hash
 from doctor.remote.linking import by_name
 from doctor.remote.linking.loader import Loaded, Process, problem
@@ -66,17 +66,13 @@ class LinkCheck:
             if loaded.path in naming:
                 for names in by_name.opened_by(loaded.path):
                     problems += _open_one(process, names, loaded, added)
-            for part in by_name.cudnn_parts(loaded):
+            for part in by_name.cudnn_parts(loaded.path, loaded.library.soname or ""):
                 beside = os.path.join(os.path.dirname(loaded.path), part)
                 process.at_hand = {**process.at_hand, **({part: beside} if os.path.exists(beside) else {})}
                 problems += _open_one(process, [part], loaded, added)
-        problems = [found for found in problems if not found["name"].startswith(DRIVER_LIBRARIES)]
         for loaded in added:
             problems += self._cuda_symbols(process, loaded)
-        asked = [name for loaded in added for name in (*loaded.library.needed, loaded.library.soname or "")]
-        majors = [major for major in map(cuda_major, [*asked, *(p["name"] for p in problems)]) if major]
-        facts: Facts = {"path": path, "shadows": self._shadows(added), "cuda": next(iter(majors), None)}
-        facts["runtimes"] = by_name.runtimes((loaded.path for loaded in added), self.listers)
+        facts: Facts = {"path": path, "shadows": self._shadows(added)}
         facts["outside"] = {
             name: os.path.realpath(loaded.path)
             for loaded in added
@@ -91,9 +87,18 @@ class LinkCheck:
                 entry = b"PyInit_" + os.fsencode(os.path.basename(path).partition(".")[0])
                 facts["is_module"] = _defined(entry, [own])
                 problems += self._torch_symbols(process, own, symbols)
-        unique = {(found["kind"], found["name"]): found for found in reversed(problems)}
-        facts["problems"] = [self._with_owner(found) for found in reversed(list(unique.values()))]
-        return facts
+        asked = (name for loaded in added for name in (*loaded.library.needed, loaded.library.soname or ""))
+        return {**facts, **self.summary([loaded.path for loaded in added], asked, problems)}
+
+    def summary(self, paths: list[str], asked: Iterable[str], problems: list[Facts]) -> Facts:
+        """What is said alike on every system of a load that brought these files, and asked for these names."""
+        problems = [each for each in problems if not unix_name(each["name"]).startswith(DRIVER_LIBRARIES)]
+        unique = {(each["kind"], os.path.normcase(each["name"])): each for each in reversed(problems)}
+        return {
+            "cuda": next(filter(None, map(cuda_major, [*asked, *(each["name"] for each in problems)])), None),
+            "runtimes": by_name.runtimes(paths, self.listers),
+            "problems": [self._with_owner(each) for each in reversed(unique.values())],
+        }
 
     def _torch_symbols(self, process: Process, user: Loaded, symbols: list[bytes]) -> list[Facts]:
         torch = [process.loaded[name] for name in ("libtorch_cpu.so", "libc10.so") if name in process.loaded]
@@ -136,7 +141,7 @@ class LinkCheck:
         return shadows
 
     def _with_owner(self, found: Facts) -> Facts:
-        owner, own = self._owners.get(found["name"], (None, ""))
+        owner, own = self._owners.get(os.path.normcase(found["name"]), (None, ""))
         return dict(found, owner=owner, own=own if os.path.exists(own) else None)
 
 

@@ -40,7 +40,7 @@ def collect(facts: Facts, table: Facts) -> Facts:
         "linking": {
             "loads": loads.found,
             "overwrites": list(_overwrites(packages, files)),
-            "foreign": dict(_foreign(files, loads.machine)),
+            "foreign": dict(_foreign(files, loads.plain.machine)),
             "exact_variants": _exact_variants(facts),
             **loads.more_facts(),
         }

@@ -7,24 +7,16 @@ import re
 import sys
 from collections.abc import Container
 
-from doctor.remote.formats.cuda_names import (
-    DRIVER_LIBRARIES,
-    cuda_major,
-    is_module,
-    is_nvidias,
-    links_torch,
-    unix_name,
-)
+from doctor.remote.formats.cuda_names import is_module, is_nvidias, links_torch
 from doctor.remote.linking import by_name
-from doctor.remote.linking.components import PackageLoads, cuda_of_ptx
-from doctor.remote.linking.entries import Entries
+from doctor.remote.linking.components import PackageLoads
 from doctor.remote.linking.libraries import modules_of
 from doctor.remote.linking.link_check import shortest
 from doctor.remote.linking.windows_loader import Dll, Process, files_in
 from doctor.remote.linking.windows_twins import Twins
 from doctor.remote.runtime.facts import Facts, list_folder, read_text, unknown
 from doctor.remote.system import native
-from doctor.remote.system.packages import find, module_folder
+from doctor.remote.system.packages import find
 
 _MOST_SOURCES = 60
 _VISUAL_CPP = 14
@@ -36,7 +28,6 @@ class DllLoads(PackageLoads):
     def __init__(self, facts: Facts, files: dict[str, list[str]], table: Facts) -> None:
         super().__init__(facts, files, table)
         self._listers = {path.lower(): name for name, paths in files.items() for path in paths}
-        self._named = {name.lower(): owner for name, owner in self._owners.items()}
         self._unknowns = facts.setdefault("unknowns", [])
         self._twins = Twins(self._listers)
         self._numpy_is_condas = (find(facts, "numpy") or {}).get("installer") == "conda"
@@ -46,24 +37,18 @@ class DllLoads(PackageLoads):
         self._search_path = [native.slashed(each).rstrip("/") for each in folders if os.path.isabs(each)]
         # A venv's python.exe only starts the real one.
         program = native.slashed(getattr(sys, "_base_executable", sys.executable))
-        self._plain = Process(program, f"{windows}/System32", [windows, *self._search_path])
-        self._plain.open(program, uses_path=True)
+        self.plain = Process(program, f"{windows}/System32", [windows, *self._search_path])
+        self.plain.open(program, uses_path=True)
         if os.path.isdir(f"{sys.base_prefix}/conda-meta"):
             # conda's Python adds this folder by itself.
-            self._plain.added_folders.append(native.slashed(f"{sys.base_prefix}/Library/bin"))
-        self.machine = self._plain.machine
-        self._with_torch: Process | None = None
+            self.plain.added_folders.append(native.slashed(f"{sys.base_prefix}/Library/bin"))
 
     def more_facts(self) -> Facts:
         return {"twins": self._twins.found()}
 
-    def _add_torch(self) -> None:
+    def _load_torch(self, folder: str, module: str) -> Facts:
         """`import torch` loads every DLL in its lib folder, and tries PATH where that fails."""
-        folder = module_folder("torch") or ""
-        modules = [name for name in list_folder(folder) if re.match(r"_C\..*pyd$", name)]
-        if not (modules and self._models_torch):
-            return
-        process = self._with_torch = self._plain.fork()
+        process = self._with_torch = self.plain.fork()
         prefixes = [native.slashed(each) for each in (sys.exec_prefix, sys.base_exec_prefix)]
         of_conda = [f"{each}/Library/bin" for each in prefixes]
         process.added_folders += [f"{folder}/lib", *of_conda, f"{prefixes[0]}/bin"]
@@ -72,40 +57,29 @@ class DllLoads(PackageLoads):
             usual = f"{os.environ.get('PROGRAMFILES')}/{_TOOLKITS}/v{self._cuda_version}"
             toolkit = os.environ.get(f"CUDA_PATH_V{self._cuda_version.replace('.', '_')}", usual)
             process.added_folders.append(native.slashed(f"{toolkit}/bin"))
-        process.at_hand = _lower(self._at_hand({"name": "torch", "requires": self._requires["torch"]}))
+        process.at_hand = self._at_hand({"name": "torch", "requires": self._requires["torch"]})
         own = [path for name, path in files_in(f"{folder}/lib").items() if name.endswith(".dll")]
-        load = self._checked("torch", process, [*own, f"{folder}/{modules[0]}"], uses_path=True)
-        self.found.append(dict(load, package="torch"))
+        load = self._checked("torch", process, [*own, module], uses_path=True)
         mkl = files_in(of_conda[1])
         if self._numpy_is_condas and any(name.startswith("mkl_intel_thread") for name in mkl):
             self._twins.note_openmp("numpy", mkl.get("libiomp5md.dll"))
+        return load
 
-    def _load(self, package: Facts, entries: Entries, path: str, reads_names: bool) -> Facts | None:
-        name, uses_torch = package["name"], entries.links_torch(path)
-        if uses_torch and "torch" in self._files and not self._with_torch:
-            return None
-        source = _source_near(package, path)
-        follows_torch = uses_torch or re.search(r"(?m)^import torch\b", source)
-        process = (self._with_torch if follows_torch and self._with_torch else self._plain).fork()
-        own = {os.path.basename(each): each for each in self._files[name]}
-        process.at_hand = _lower({**self._at_hand(package), **own})
+    def _load(self, package: Facts, path: str, uses_torch: bool, naming: Container[str]) -> Facts:
+        name, source = package["name"], _source_near(package, path)
+        process = self._process_for(package, uses_torch or bool(re.search(r"(?m)^import torch\b", source)))
         if re.search(r"""add_dll_directory(?s:.*)CUDA_PATH|CUDA_PATH(?s:.*)add_dll_directory""", source):
             toolkit = native.slashed(os.environ.get("CUDA_PATH", ""))
             process.added_folders += [f"{toolkit}/bin{each}" for each in ("", "/x64") if toolkit]
         adds_path = "add_dll_directory" in source and re.search(r"""['"]PATH['"]""", source)
-        naming = entries.closure(path) if reads_names and not uses_torch else ()
         # ctypes does not search PATH unless it is given a `winmode`. Compiled code does.
         by_ctypes = re.search(_CTYPES, source) and "winmode" not in source
         is_pythons = is_module(path) or (by_ctypes and not any(map(is_module, self._files[name])))
         load = self._checked(name, process, [path], bool(adds_path) or not is_pythons, naming)
-        load["cuda"] = load["cuda"] or cuda_of_ptx(entries.closure(path))
         load["needs_cuda_path"] = bool(re.search(r"assert CUDA_PATH is not None", source))
         if "KMP_DUPLICATE_LIB_OK" in source:
             self._twins.tolerant.add(name)
         return load
-
-    def _loaded_by_torch(self) -> dict[str, str]:
-        return {name: dll.path for name, dll in self._with_torch.loaded.items()} if self._with_torch else {}
 
     def _checked(
         self, package: str, process: Process, paths: list[str], uses_path: bool, naming: Container[str] = ()
@@ -118,7 +92,7 @@ class DllLoads(PackageLoads):
             added, problems = added + more, problems + found
         for dll in added:
             names = by_name.opened_by(dll.path) if dll.path in naming else []
-            for group in [*names, *([part] for part in by_name.cudnn_dll_parts(dll.path))]:
+            for group in [*names, *([part] for part in by_name.cudnn_parts(dll.path, dll.name))]:
                 name = next((each for each in group if not process.fork().open(each, True)[1]), group[0])
                 is_loaded, plain = name.lower() in process.loaded, process.fork()
                 beside = None if is_loaded else files_in(dll.folder).get(name.lower())
@@ -128,21 +102,13 @@ class DllLoads(PackageLoads):
                     self._note_doubt(package, dll, more[0])
                 added += more
                 problems += [dict(each, by_name=each["name"] == name) for each in found]
-        problems = [each for each in problems if not unix_name(each["name"]).startswith(DRIVER_LIBRARIES)]
         self._twins.note(package, added)
         for dll in added:
             problems += self._lacking(package, process, dll)
         asked = [name for dll in added for name in (dll.name, *dll.needed)]
         outside = (dll for dll in added if dll.path.lower() not in self._listers and is_nvidias(dll.path))
-        listers = {path: name for name, path in self._owners.values()}
-        unique = {each["name"].lower(): each for each in reversed(problems)}
-        facts: Facts = {
-            "path": paths[-1],
-            "cuda": next(filter(None, map(cuda_major, asked)), None),
-            "runtimes": by_name.runtimes([dll.path for dll in added], listers),
-            "outside": {dll.name: dll.path for dll in outside},
-            "problems": [self._with_owner(each) for each in reversed(unique.values())],
-        }
+        facts = self._check.summary([dll.path for dll in added], asked, problems)
+        facts.update(path=paths[-1], outside={dll.name: dll.path for dll in outside})
         for own in (dll for dll in added if dll.path == paths[-1] and links_torch(dll.needed)):
             symbols = (each for name in own.needed if links_torch([name]) for each in own.imports(name))
             entry = b"PyInit_" + own.name.partition(".")[0].encode()
@@ -174,14 +140,6 @@ class DllLoads(PackageLoads):
                 problem = {"kind": kind, "name": name, "needed_by": user.path, "found": provider.path}
                 problems.append(dict(problem, via=via, lacks=shortest(lacking), count=len(lacking)))
         return problems
-
-    def _with_owner(self, problem: Facts) -> Facts:
-        owner, own = self._named.get(problem["name"].lower(), (None, ""))
-        return dict(problem, owner=owner, own=own if os.path.exists(own) else None)
-
-
-def _lower(paths: dict[str, str]) -> dict[str, str]:
-    return {name.lower(): path for name, path in paths.items()}
 
 
 def _source_near(package: Facts, library: str) -> str:

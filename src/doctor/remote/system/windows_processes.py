@@ -28,16 +28,28 @@ _LARGEST_WRITE = 2**20
 _NO_DIALOGS = 0x0003
 
 
-class Job:
-    """The processes in it end when it is ended, or when this process does."""
+class Group:
+    """A program, and all that it starts, in a job. They end when it is ended, or when this process does."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, command: list[str], env: Any = None, **options: Any) -> None:
+        import shutil
+        import subprocess
+
         kernel = dll("kernel32")
+        # Inherited. A missing DLL or a crash would otherwise wait for a click.
+        kernel.SetErrorMode(_NO_DIALOGS)
+        # Python would write to a pipe in the legacy code page.
+        variables = {"PYTHONIOENCODING": "utf-8", **(os.environ if env is None else env)}
+        # Windows would look beside this Python first, and then on this process's PATH.
+        folders = variables.get("PATH", "").split(";")
+        found = (shutil.which(os.path.join(folder, command[0])) for folder in folders if folder)
+        program = command[0] if os.path.dirname(command[0]) else next(filter(None, found), command[0])
+        self.process = subprocess.Popen([program, *command[1:]], env=variables, **options)
         self._job = kernel.CreateJobObjectW(None, None)
         limits = ctypes.create_string_buffer(_LIMITS_SIZE)
         ctypes.c_uint32.from_buffer(limits, _FLAGS_AT).value = _KILL_ON_JOB_CLOSE
         kernel.SetInformationJobObject(self._job, _EXTENDED_LIMITS, limits, _LIMITS_SIZE)
-        process = kernel.OpenProcess(_TO_ASSIGN, False, pid)
+        process = kernel.OpenProcess(_TO_ASSIGN, False, self.process.pid)
         kernel.AssignProcessToJobObject(self._job, process)
         kernel.CloseHandle(process)
 
@@ -46,25 +58,6 @@ class Job:
         if job:
             dll("kernel32").TerminateJobObject(job, 1)
             dll("kernel32").CloseHandle(job)
-
-
-class Group:
-    """A program, and all that it starts."""
-
-    def __init__(self, command: list[str], env: Any = None, **options: Any) -> None:
-        import shutil
-        import subprocess
-
-        # Inherited. A missing DLL or a crash would otherwise wait for a click.
-        dll("kernel32").SetErrorMode(_NO_DIALOGS)
-        # Python would write to a pipe in the legacy code page.
-        variables = {"PYTHONIOENCODING": "utf-8", **(os.environ if env is None else env)}
-        # Windows would look beside this Python first, and then on this process's PATH.
-        folders = variables.get("PATH", "").split(";")
-        found = (shutil.which(os.path.join(folder, command[0])) for folder in folders if folder)
-        program = command[0] if os.path.dirname(command[0]) else next(filter(None, found), command[0])
-        self.process = subprocess.Popen([program, *command[1:]], env=variables, **options)
-        self.end = Job(self.process.pid).end
 
 
 class Input:
