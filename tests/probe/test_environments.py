@@ -14,7 +14,7 @@ from doctor.knowledge.frameworks import for_the_probe
 from doctor.model.options import Selection
 from doctor.model.snapshot import files
 from doctor.model.snapshot.machine import Snapshot
-from doctor.remote.system import interpreters, sharing
+from doctor.remote.system import interpreters, os_release, sharing
 from tests.support.command import doctor
 from tests.support.real import find_python, listing
 from tests.support.small import SmallEnvironment, fatbin, shared_library
@@ -173,3 +173,26 @@ def test_environments_with_gpu_packages_are_found_unasked(tmp_path):
 
 def test_doctors_own_environment_holds_no_gpu_package():
     assert not interpreters.holds_gpu_packages(sys.executable, for_the_probe())
+
+
+@pytest.mark.parametrize(("folder", "inside"), [("ops", ""), ("my ops", ""), ("ops", "kernels")])
+def test_a_local_build_is_traced_to_its_cuda_source(tmp_path, folder, inside):
+    setup = tmp_path / folder / inside / "setup.py"
+    setup.parent.mkdir(parents=True)
+    setup.write_text("from torch.utils.cpp_extension import CUDAExtension\n")
+    origin = {"url": (tmp_path / folder).as_uri(), **({"subdirectory": inside} if inside else {})}
+    installed = {
+        "ops/_C.so": shared_library(),
+        "ops-1.dist-info/WHEEL": "Tag: cp311-cp311-linux_x86_64\n",
+        "ops-1.dist-info/direct_url.json": json.dumps(origin),
+    }
+    small = SmallEnvironment(tmp_path / "env").add("ops", "1", installed)
+    assert inspected(small.python).package("ops").cuda_source == str(setup)
+
+
+@pytest.mark.parametrize("quote", ["", '"', "'"])
+def test_the_systems_name_may_be_in_either_kind_of_quotes(tmp_path, quote):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/os-release").write_text("ID='gentoo'\nVERSION_ID='2.17'\n".replace("'", quote))
+    found = os_release.platform(str(tmp_path))
+    assert (found["families"], found["release"]) == (["gentoo"], "2.17")

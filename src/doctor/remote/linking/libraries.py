@@ -56,9 +56,19 @@ def _how_built(package: Facts) -> Facts:
     if package["libraries"]:
         return {"is_built_here": True}
     listed = re.search(r"(?m)^(.*\.cu),", read_text(f"{record}/RECORD") or "")
-    setup = f"{package.get('origin', '').partition('file://')[2]}/setup.py"
-    is_in_setup = setup != "/setup.py" and "CUDAExtension" in (read_text(setup, 2**18) or "")
-    return {"is_built_here": True, "cuda_source": listed[1] if listed else setup if is_in_setup else None}
+    source = listed[1] if listed else _cuda_setup(package.get("origin", ""))
+    return {"is_built_here": True, "cuda_source": source}
+
+
+def _cuda_setup(origin: str) -> str | None:
+    """The setup.py of the folder that a package was installed from, if that can build CUDA code."""
+    if not origin.startswith("file://"):
+        return None
+    # Slow to import, and seldom needed.
+    from urllib.parse import unquote
+
+    setup = unquote(origin[len("file://") :].replace("#subdirectory=", "/")) + "/setup.py"
+    return setup if "CUDAExtension" in (read_text(setup, 2**18) or "") else None
 
 
 def described(location: str, paths: list[str]) -> list[Facts]:

@@ -14,7 +14,8 @@ _PORTABLE = ("8", "9", "10", "14", "31", "32")
 
 def platform(root: str = "") -> Facts:
     system = os.uname()
-    release = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', read_text(f"{root}/etc/os-release") or ""))
+    settings = re.findall(r"(?m)^(\w+)=(.*)", read_text(f"{root}/etc/os-release") or "")
+    release = {name: value.strip().strip("\"'") for name, value in settings}
     kernel = (read_text(f"{root}/proc/sys/kernel/osrelease") or system.release).strip()
     is_apples = (system.sysname, system.machine) == ("Darwin", "arm64")
     return {
