@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import struct
 from collections.abc import Iterator
+from functools import cached_property
 
 from doctor.remote.formats.elf import NEEDED, Elf, ElfError
 
@@ -25,8 +26,6 @@ class SharedObject:
         self.runpath: list[str] = []
         # {"libc.so.6": ["GLIBC_2.28"]}
         self.versions_needed: dict[str, list[str]] = {}
-        self._versions: set[str] | None = None
-        self._table: _SymbolTable | None = None
         with Elf(path) as elf:
             self.machine = elf.machine
             dynamic = elf.section(".dynamic")
@@ -38,20 +37,19 @@ class SharedObject:
                 self._read_versions_needed(elf)
 
     def offers_version(self, name: str) -> bool:
-        if self._versions is None:
-            with Elf(self.path) as elf:
-                self._versions = set()
-                for data, at, (_, _, _, _, _, first) in _chain(elf, ".gnu.version_d", "<HHHHIII"):
-                    self._versions.add(self._text(elf, _unpack("<I", data, at + first)[0]))
         # The loader lets a library with no versions at all pass.
         return name in self._versions or not self._versions
 
-    @property
+    @cached_property
     def symbols(self) -> _SymbolTable:
-        if self._table is None:
-            with Elf(self.path) as elf:
-                self._table = _SymbolTable(elf)
-        return self._table
+        with Elf(self.path) as elf:
+            return _SymbolTable(elf)
+
+    @cached_property
+    def _versions(self) -> set[str]:
+        with Elf(self.path) as elf:
+            records = _chain(elf, ".gnu.version_d", "<12xII")
+            return {self._text(elf, _unpack("<I", data, at + first)[0]) for data, at, (first,) in records}
 
     def _read_dynamic(self, elf: Elf, entries: bytes) -> None:
         for tag, value in struct.iter_unpack("<qQ", entries):
@@ -91,7 +89,6 @@ class _SymbolTable:
     def __init__(self, elf: Elf) -> None:
         self._data = mmap.mmap(elf.descriptor, 0, prot=mmap.PROT_READ)
         self._entries = self._names = self._count = self._bucket_count = self._first_hashed = 0
-        self._all_defined: set[bytes] | None = None
         table, hashes = elf.section(".dynsym"), elf.section(".gnu.hash")
         if table:
             self._entries, self._count = table.offset, table.size // _SYMBOL.size
@@ -116,9 +113,6 @@ class _SymbolTable:
 
     def defines(self, symbol: bytes, hashed: int) -> bool:
         if not self._bucket_count:
-            if self._all_defined is None:
-                entries = self._first(self._count)
-                self._all_defined = {self._name(name) for name, _, section in entries if section}
             return symbol in self._all_defined
         (index,) = _unpack("<I", self._data, self._buckets + 4 * (hashed % self._bucket_count))
         links = self._buckets + 4 * (self._bucket_count - self._first_hashed)
@@ -130,6 +124,10 @@ class _SymbolTable:
                     return True
             index = 0 if link & 1 else index + 1
         return False
+
+    @cached_property
+    def _all_defined(self) -> set[bytes]:
+        return {self._name(name) for name, _, section in self._first(self._count) if section}
 
     def _first(self, count: int) -> Iterator[tuple[int, int, int]]:
         entries = self._data[self._entries : self._entries + count * _SYMBOL.size]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from doctor.remote.formats.elf import ElfError
 from doctor.remote.formats.pe import Pe
@@ -23,7 +23,6 @@ class Dll:
     def __init__(self, path: str) -> None:
         self.path = path
         self.folder, _, self.name = path.rpartition("/")
-        self._exports: set[bytes] | None = None
         with Pe(path) as file:
             self.machine, self.linker, self.size = file.machine, file.linker, file.size
             self.needed = [name.lower() if name[:4].isupper() else name for name in file.needed()]
@@ -33,10 +32,12 @@ class Dll:
             return file.imports(name)
 
     def lacks(self, symbols: list[bytes]) -> list[bytes]:
-        if self._exports is None and symbols:
-            with Pe(self.path) as file:
-                self._exports = file.exports()
-        return [symbol for symbol in symbols if symbol not in (self._exports or ())]
+        return [symbol for symbol in symbols if symbol not in self._exports]
+
+    @cached_property
+    def _exports(self) -> set[bytes]:
+        with Pe(self.path) as file:
+            return file.exports()
 
 
 read = lru_cache(maxsize=None)(Dll)

@@ -59,9 +59,6 @@ def _platform() -> str:
 
 def _said(command: list[str], launch: Launch) -> str:
     path = which(command[0], launch.variables.get("PATH", os.defpath))
-    try:
-        outcome = children.run_tool([path, *command[1:]], _SECONDS) if path else None
-    except OSError:
-        return ""
+    outcome = children.try_tool([path, *command[1:]], _SECONDS) if path else None
     # nvidia-smi underlines its headings.
     return re.sub(r"\x1b\[\d*m", "", outcome.output).rstrip() if outcome and outcome.status == 0 else ""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 
 from doctor.remote.probe import machine
@@ -30,11 +29,9 @@ def main(request: Facts) -> Facts:
 
 def _is_bound(point: str) -> bool:
     """Without overlays, Apptainer binds each of the image's own top folders too, from one file system."""
-    with contextlib.suppress(OSError):
-        is_system = point == "/" or point.startswith(("/proc", "/sys", "/dev"))
-        return not is_system and os.path.isdir(point) and not _is_of_image(point)
-    return False
-
-
-def _is_of_image(point: str) -> bool:
-    return os.stat(point).st_dev == os.stat("/.singularity.d/env").st_dev and not os.access(point, os.W_OK)
+    if point == "/" or point.startswith(("/proc", "/sys", "/dev")) or not os.path.isdir(point):
+        return False
+    try:
+        return os.stat(point).st_dev != os.stat("/.singularity.d/env").st_dev or os.access(point, os.W_OK)
+    except OSError:
+        return False

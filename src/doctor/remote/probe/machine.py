@@ -50,7 +50,7 @@ def _facts(request: Facts) -> Facts:
     facts["variables"] = reportable(os.environ)
 
     def driver(_: Facts) -> Facts:
-        found = native.hardware(facts.get("platform", {}).get("kernel", ""), root, children.run_tool)
+        found = native.hardware(facts.get("platform", {}).get("kernel", ""), root, children.try_tool)
         for key, answer in answers.items():
             found[key], unknowns = answer()
             facts["unknowns"] += unknowns
@@ -76,10 +76,7 @@ def _has_containers(seconds: float) -> bool | None:
     engine = next(filter(None, engines), None)
     if engine is None:
         return False
-    try:
-        outcome = children.run_tool([engine, "ps", "--all", "--quiet", "--last", "1"], seconds)
-    except OSError:
-        return None
+    outcome = children.try_tool([engine, "ps", "--all", "--quiet", "--last", "1"], seconds)
     return bool(outcome.text) if outcome.status == 0 else None
 
 

@@ -96,8 +96,5 @@ def _python_headers() -> str | None:
 
 
 def _version(command: list[str], pattern: str) -> str | None:
-    try:
-        found = re.search(pattern, children.run_tool(command).output)
-    except OSError:
-        return None
+    found = re.search(pattern, children.try_tool(command).output)
     return found[1] if found else None

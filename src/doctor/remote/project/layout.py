@@ -8,12 +8,7 @@ import threading
 
 from doctor.remote.probe import environment
 from doctor.remote.runtime import bootstrap
-from doctor.remote.runtime.facts import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from typing import Any
-
-    from doctor.remote.runtime.facts import Facts
+from doctor.remote.runtime.facts import Any, Facts
 
 
 def main(request: Facts) -> Facts:

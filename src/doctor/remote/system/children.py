@@ -95,6 +95,14 @@ def run_tool(command: list[str], seconds: float = 10) -> Outcome:
     return run(command, seconds, user=rights.user_for([command[0]]))
 
 
+def try_tool(command: list[str], seconds: float = 10) -> Outcome:
+    """The same, where one that cannot be started has only failed."""
+    try:
+        return run_tool(command, seconds)
+    except OSError:
+        return Outcome(1, "", seconds)
+
+
 def call(
     python: list[str],
     entry: str,

@@ -13,11 +13,7 @@ _ATTEMPTS = 4
 
 
 def interview(
-    entry: str,
-    library: str,
-    seconds: float,
-    variables: Mapping[str, str] | None = None,
-    user: int | None = None,
+    entry: str, library: str, seconds: float, variables: Mapping[str, str], user: int | None
 ) -> tuple[Facts, list[Facts]]:
     """The library's facts and unknowns. After a hang or a crash it is asked again, without the question at fault.
 

@@ -132,8 +132,5 @@ def _fabric_manager(root: str, run_tool: Callable[[list[str]], Any]) -> Facts:
     names = (_value(f"{root}/proc/{pid}/comm") for pid in list_folder(f"{root}/proc") if pid.isdigit())
     program = root + _FABRIC_MANAGER
     installed = os.path.isfile(program)
-    try:
-        version = re.search(r"\d{3,}\.[\d.]+", run_tool([program, "--version"]).output) if installed else None
-    except OSError:
-        version = None
+    version = re.search(r"\d{3,}\.[\d.]+", run_tool([program, "--version"]).output) if installed else None
     return {"running": "nv-fabricmanage" in names, "installed": installed, "version": version and version[0]}
