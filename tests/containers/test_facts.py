@@ -1,11 +1,14 @@
 """What is made of the engine's answers."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from doctor.model.snapshot.container import Engine
+from doctor.model.snapshot.machine import Machine
 from doctor.places.docker import layer
 from doctor.places.docker.engine import engine_of
-from doctor.places.docker.inspection import service_of
+from doctor.places.docker.inspection import BASE_ID_LABEL, BASE_LABEL, of_image, service_of
 from doctor.stack import gpu_grants
 
 
@@ -96,3 +99,12 @@ def test_a_layer_is_copied_without_caches_mounts_and_the_hosts_driver():
     }
     own, _ = layer.parse(changes, ["/data/volume"])
     assert own.written == ["/data/own", "/root/.cache"] and not own.changes_software
+
+
+@pytest.mark.parametrize(
+    ("base", "is_rebuilt"), [({"Id": "old"}, False), ({"Id": "new"}, True), (None, False)]
+)
+def test_every_look_at_a_derived_image_tells_whether_its_base_was_rebuilt(base, is_rebuilt):
+    client = SimpleNamespace(engine=Engine(), image={"app:1": base}.get)
+    image = {"Id": "derived", "Config": {"Labels": {BASE_LABEL: "app:1", BASE_ID_LABEL: "old"}}}
+    assert of_image(client, Machine("host", "host"), "app:1-doctor", image).facts.base_rebuilt is is_rebuilt

@@ -12,7 +12,7 @@ from doctor.model.text import did_you_mean
 from doctor.places.docker import inspection
 from doctor.places.docker.engine import Client
 from doctor.places.docker.handle import Handle
-from doctor.places.docker.inspection import BASE_ID_LABEL, BASE_LABEL, labels_of
+from doctor.places.docker.inspection import labels_of
 from doctor.places.docker.log import read_log
 from doctor.places.docker.probing import Prober
 from doctor.places.provider import OnMachine
@@ -36,7 +36,6 @@ def find_and_probe(
 
         handles += services_in(client, host, files, selection.named("service"), documents)
     handles = list({handle.machine.id: handle for handle in handles}.values())
-    note_rebuilt_bases(client, handles)
     listed: set[str] = set()
 
     def on_done(handle: Handle) -> None:
@@ -65,15 +64,6 @@ def image_handle(client: Client, host: Machine, name: str) -> Handle:
         pull = f"{client.program} pull {name}"
         raise UsageError(f"There is no image {name} on {host.name}. Build it, or run `{pull}`.")
     return inspection.of_image(client, host, name, image)
-
-
-def note_rebuilt_bases(client: Client, handles: Sequence[Handle]) -> None:
-    for image_id in {handle.facts.image_id for handle in handles if handle.facts.base}:
-        labels = labels_of(client.image(image_id) or {})
-        base = client.image(labels[BASE_LABEL]) if BASE_LABEL in labels else None
-        for handle in handles:
-            if handle.facts.image_id == image_id:
-                handle.facts.base_rebuilt = base is not None and base["Id"] != labels.get(BASE_ID_LABEL)
 
 
 def _named(documents: Sequence[Document], name: str) -> Document:

@@ -69,9 +69,9 @@ class Handle(Struct):
     def has_mounted(self, path: str) -> bool:
         return any(mount.holds(path) for mount in self.mounts)
 
-    def in_place(self, pythons: Sequence[str] = (), user: str | None = None) -> ContainerTransport:
+    def in_place(self, pythons: Sequence[str]) -> ContainerTransport:
         host, program = self.client.host, self.client.program
-        return ContainerTransport(host, program, self.facts.name, [*pythons, *self.hints], user)
+        return ContainerTransport(host, program, self.facts.name, [*pythons, *self.hints])
 
     def throw_away(
         self, pythons: Sequence[str] = (), mounts: bool = True, gpu: bool = False, writing: Sequence[str] = ()

@@ -95,6 +95,8 @@ def new_handle(
     facts.engine = client.engine
     facts.image_machine = machine_of(image.get("Architecture", ""))
     facts.base = labels_of(image).get(BASE_LABEL)
+    if facts.base and (base := client.image(facts.base)):
+        facts.base_rebuilt = base["Id"] != labels_of(image).get(BASE_ID_LABEL)
     facts.variables = reportable(variables)
     facts.command = [secrets.hide(word) for word in command]
     machine.container = facts

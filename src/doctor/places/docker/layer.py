@@ -33,6 +33,8 @@ class Layer(Struct):
 
 
 def read(handle: Handle, seconds: float) -> Layer:
+    if not handle.facts.id:
+        return Layer([], [], [])
     listing = handle.client.run("diff", "--", handle.facts.id, seconds=seconds)
     changes = {line[2:]: line[0] for line in listing.split("\n") if line[1:3] == " /"}
     layer, doubtful = parse(changes, handle.facts.mount_points)

@@ -13,8 +13,7 @@ from doctor.model.snapshot.environment import Environment
 from doctor.model.snapshot.machine import Snapshot
 from doctor.model.steps import ServiceSetting
 from doctor.model.text import listed
-from doctor.places.docker import discovery as finder
-from doctor.places.docker import inspection, services, stopped
+from doctor.places.docker import discovery, inspection, services, stopped
 from doctor.places.docker.compose import Compose
 from doctor.places.docker.engine import Client
 from doctor.places.docker.handle import Handle
@@ -94,10 +93,11 @@ class ContainerPlace(Place, Transaction):
     ) -> Plan:
         """A container that cannot be made again as it is gets the fix in place, where that is enough."""
         rebuild = self._rebuild_for(handle)
-        if not (why := rebuild.why_not_recreated()):
+        # Within a run, every new container gets the files from before its first change.
+        if rebuild.entries or not (why := rebuild.recreation.deleted_files()):
             return rebuild.plan(handle, target, finding, offer, progress)
         is_setting = any(isinstance(step, ServiceSetting) for step in offer.steps)
-        if target.environment is None or is_setting or rebuild.has_replicas:
+        if target.environment is None or is_setting or len(rebuild.recreation.containers()) > 1:
             raise NotApplicableError(f"{why} Delete those files in its image too, or fix it yourself.")
         plan = self._plan_in_place(handle, target, finding, offer, progress)
         plan.changes.insert(0, Change([], notes=[f"{why} So the container is changed in place."]))
@@ -148,20 +148,19 @@ class ContainerPlace(Place, Transaction):
             self._in_place, self._makers, self._changed = {}, [], set()
 
     def prepare(self, plan: Plan) -> None:
-        if isinstance(plan, RebuildPlan):
-            assert self._rebuild
-            self._rebuild.prepare(plan)
-        else:
-            assert self._planned
-            self._planned.prepare(plan)
+        self._maker_of(plan).prepare(plan)  # type: ignore[arg-type]
 
     def apply(self, plan: Plan) -> str:
-        maker = self._rebuild if isinstance(plan, RebuildPlan) else self._planned
-        assert maker
+        maker = self._maker_of(plan)
         maker.rollout = self.rollout
         run = maker.apply(plan)  # type: ignore[arg-type]
         self._makers.append(maker)
         return run
+
+    def _maker_of(self, plan: Plan) -> InPlace | Rebuild:
+        maker = self._rebuild if isinstance(plan, RebuildPlan) else self._planned
+        assert maker
+        return maker
 
     def rollback_last(self) -> None:
         self._makers.pop().rollback_last()
@@ -207,7 +206,7 @@ class ContainerPlace(Place, Transaction):
         blank = host.inner(machine.kind, machine.name, machine.address)
         if self._facts.state == "image":
             built = [entry.image for entry in self._rebuild.entries if entry.image] if self._rebuild else []
-            handle = finder.image_handle(self._client, host, [self._facts.image, *built][-1])
+            handle = discovery.image_handle(self._client, host, [self._facts.image, *built][-1])
         elif service and not self._facts.id:
             handle = services.not_started(Compose(self._client, service), blank, service)
         else:

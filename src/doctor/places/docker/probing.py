@@ -65,20 +65,15 @@ class Prober:
         """It, or where it does not run, a throw-away container with its mounts and the software of its own layer."""
         if handle.double or handle.is_running:
             yield handle.double or handle.in_place(self._pythons)
-            return
-        transport = handle.throw_away(self._pythons, gpu=handle.facts.probed_with_gpu)
-        own = layer.read(handle, self._seconds) if handle.facts.id else None
-        if own and own.changes_software:
-            with self._with_layer(handle, transport, own) as inside:
+        elif (own := layer.read(handle, self._seconds)).changes_software:
+            with self._with_layer(handle, own) as inside:
                 yield inside
         else:
-            yield transport
+            yield handle.throw_away(self._pythons, gpu=handle.facts.probed_with_gpu)
 
     def double(self, handle: Handle, sites: Sequence[str]) -> AbstractContextManager[ContainerTransport]:
         """The same, kept open, and free to write to the mounts that hold these folders."""
-        transport = handle.throw_away(self._pythons, gpu=handle.facts.probed_with_gpu, writing=sites)
-        own = layer.read(handle, self._seconds) if handle.facts.id else layer.Layer([], [], [])
-        return self._with_layer(handle, transport, own)
+        return self._with_layer(handle, layer.read(handle, self._seconds), sites)
 
     def staging_container(self, handle: Handle) -> AbstractContextManager[ContainerTransport]:
         """A throw-away container of its image, where root stages the files of a derived image."""
@@ -138,25 +133,14 @@ class Prober:
         try:
             transport = with_own_python(handle.throw_away())
             reply = payload.call(transport, _PROGRAMS_ENTRY, self._request(handle), self._seconds)
-            machine = with_facts(handle.machine, reply)
+            machine = _with_reply(handle, reply)
         except TransportError:
             return None
-        except UsageError as error:
-            raise UsageError(f"In {handle.machine.name}, {error}") from error
         facts.probed_with_gpu = False
         return machine if machine.programs else None
 
     def _ask(self, handle: Handle, transport: Inside) -> Machine:
-        reply = transport.ask(PROBE_ENTRY, self._request(handle), self._seconds + 2)
-        try:
-            machine = with_facts(handle.machine, reply)
-        except UsageError as error:
-            raise UsageError(f"In {handle.machine.name}, {error}") from error
-        for environment in machine.environments:
-            # An image's VIRTUAL_ENV is not the environment that the person has activated.
-            environment.active = False
-            environment.started_from = "the container"
-        return machine
+        return _with_reply(handle, transport.ask(PROBE_ENTRY, self._request(handle), self._seconds + 2))
 
     def _like(self, handle: Handle, first: Machine, digest: Any) -> Machine:
         if not handle.is_running:
@@ -190,8 +174,7 @@ class Prober:
             own = layer.read(handle, self._seconds)
             if not own.changes_software:
                 return machine
-            transport = handle.throw_away(self._pythons, gpu=facts.probed_with_gpu)
-            with self._with_layer(handle, transport, own) as inside:
+            with self._with_layer(handle, own) as inside:
                 return self._ask(handle, inside)
         except UsageError:
             raise
@@ -202,10 +185,11 @@ class Prober:
 
     @contextlib.contextmanager
     def _with_layer(
-        self, handle: Handle, transport: ImageTransport, own: layer.Layer
+        self, handle: Handle, own: layer.Layer, writing: Sequence[str] = ()
     ) -> Iterator[ContainerTransport]:
         if len(own.software) > _LARGEST_COPIED_LAYER:
             raise DoctorError(f"It has changed {listed(own.software[:2])}, and too much else to copy.")
+        transport = handle.throw_away(self._pythons, gpu=handle.facts.probed_with_gpu, writing=writing)
         with transport.kept_open() as inside:
             layer.copy(handle.client, handle.facts.id, inside.name, own.software, self._seconds)
             if own.deleted:
@@ -222,6 +206,18 @@ def has_ended(handle: Handle) -> bool:
             handle.facts.exit_code, handle.facts.probed_with_gpu = state["ExitCode"], False
             return True
     return False
+
+
+def _with_reply(handle: Handle, reply: Any) -> Machine:
+    try:
+        machine = with_facts(handle.machine, reply)
+    except UsageError as error:
+        raise UsageError(f"In {handle.machine.name}, {error}") from error
+    # An image's VIRTUAL_ENV is not the environment that the person has activated.
+    machine.environments = [
+        replace(e, active=False, started_from="the container") for e in machine.environments
+    ]
+    return machine
 
 
 def _likeness(handle: Handle) -> str:

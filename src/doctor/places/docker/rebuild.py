@@ -42,12 +42,11 @@ class Rebuild:
     def __init__(self, handle: Handle, host: Machine, prober: Prober) -> None:
         self._client, self._prober = handle.client, prober
         self._service = handle.facts.service
-        self._recreation = None
         if self._service:
             self.journal = Journal.of_service(self._client.host, self._service)
-            self._recreation = recreating.Recreation(self._client, host, self._service, self.journal.folder)
         else:
             self.journal = Journal.of_image(self._client.host, handle.facts.base or handle.facts.image)
+        self.recreation = recreating.Recreation(self._client, host, self._service, self.journal.folder)
         self._lock = contextlib.ExitStack()
         self._staging_container = contextlib.ExitStack()
         self._run: Run | None = None
@@ -61,21 +60,13 @@ class Rebuild:
         """What this run has applied."""
         return self._run.entries if self._run else []
 
-    def why_not_recreated(self) -> str | None:
-        """Within a run, every new container gets the files from before its first change."""
-        return self._recreation.deleted_files() if self._recreation and not self.entries else None
-
-    @property
-    def has_replicas(self) -> bool:
-        return self._recreation is not None and len(self._recreation.containers()) > 1
-
     def plan(
         self, handle: Handle, target: Diagnosis, finding: Finding, offer: Offer, progress: Progress
     ) -> Plan:
         self._staging_container.close()
         facts, entry = handle.facts, Entry(offer.id, finding.cause, offer.summary)
         plan = RebuildPlan(finding, offer, [], entry, progress, reference=facts.image)
-        compose = Compose(self._client, self._service) if self._service else None
+        compose = self.recreation.compose() if self._service else None
         settings = Settings(compose) if compose else None
         if compose:
             plan.reference, image = compose.image_of(compose.service.name)
@@ -178,12 +169,11 @@ class Rebuild:
         run.state, run.rollout, self._prepared = "applying", self.rollout, None
         try:
             self.journal.save(run)
-            if self._recreation and run.running:
-                self._recreation.save_layers()
+            if run.running:
+                self.recreation.save_layers()
             for edit in entry.edits:
                 host_files.call(self._client.host, "write", path=edit.path, text=edit.after)
-            if self._recreation:
-                self._recreation.recreate(run.running, must_start=True)
+            self.recreation.recreate(run.running, must_start=True)
         except DoctorError:
             self.rollback_last()
             raise
@@ -201,8 +191,7 @@ class Rebuild:
         if self._run:
             self._run.state, self._kept = "applied", len(self._run.entries)
             self.journal.save(self._run)
-            if self._recreation:
-                self._recreation.forget_layers()
+            self.recreation.forget_layers()
 
     def history(self) -> list[PastRun]:
         return [_summary(run) for run in self.journal.read() if run.state != "undone"]
@@ -214,13 +203,13 @@ class Rebuild:
                 raise DoctorError(f"Run {run.run} may build on run {name}. Undo that one first.")
             summary = _summary(run)
             self._restored_files(run.entries)
-            if self._recreation and run.state == "applied":
-                self._refuse_losses()
-                run.running = self._recreation.running()
+            if run.state == "applied":
+                self.recreation.refuse_losses()
+                run.running = self.recreation.running()
                 if run.running:
-                    self._recreation.save_layers()
-            elif self._recreation and self._recreation.containers():
-                self._recreation.save_later_writes()
+                    self.recreation.save_layers()
+            elif self.recreation.containers():
+                self.recreation.save_later_writes()
             else:
                 run.running = []
             run.state = "undoing"
@@ -228,20 +217,8 @@ class Rebuild:
             self._unmake(run, list(run.entries))
             run.state = "undone"
             self.journal.save(run)
-            if self._recreation:
-                self._recreation.forget_layers()
+            self.recreation.forget_layers()
             return summary
-
-    def _refuse_losses(self) -> None:
-        assert self._recreation and self._service
-        if why := self._recreation.deleted_files():
-            raise DoctorError(
-                f"{why} To undo it anyway, first save what you need from the container, and remove the container."
-            )
-        for handle in self._recreation.containers():
-            image = self._client.image(handle.facts.image_id) or {}
-            if why := recreating.why_drifted(Compose(self._client, self._service), handle, image):
-                raise DoctorError(why)
 
     def _begin(self) -> Run:
         if self._run is None:
@@ -251,9 +228,8 @@ class Rebuild:
                 raise DoctorError(f"Run {broken[0]} was interrupted. Run `doctor undo` first.")
             name = str(max((int(run.run) for run in runs), default=0) + 1)
             self._run = Run(name, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
-            if self._recreation:
-                self._recreation.forget_layers()
-                self._run.running = self._recreation.running()
+            self.recreation.forget_layers()
+            self._run.running = self.recreation.running()
         return self._run
 
     def _restored_files(self, entries: list[Entry]) -> dict[str, str]:
@@ -270,8 +246,7 @@ class Rebuild:
         for path, text in self._restored_files(entries).items():
             if text != host_files.read(self._client.host, path):
                 host_files.call(self._client.host, "write", path=path, text=text)
-        if self._recreation:
-            self._recreation.recreate(run.running, must_start=False)
+        self.recreation.recreate(run.running, must_start=False)
         for entry in reversed(entries):
             self._remove_image(entry)
             run.entries.remove(entry)

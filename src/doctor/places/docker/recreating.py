@@ -18,12 +18,19 @@ _ADDED_BY_THE_ENGINE = r"(?i).*_proxy|affinity:container|container|HOSTNAME|HOME
 
 
 class Recreation:
-    def __init__(self, client: Client, host: Machine, service: Service, folder: str) -> None:
+    """An image has no service, and so no containers to create again."""
+
+    def __init__(self, client: Client, host: Machine, service: Service | None, folder: str) -> None:
         self._client, self._host, self._service = client, host, service
         self._saved = f"{folder}/layers"
 
+    def compose(self) -> Compose:
+        """It reads the files as they are now."""
+        assert self._service
+        return Compose(self._client, self._service)
+
     def containers(self) -> list[Handle]:
-        documents = Compose(self._client, self._service).containers()
+        documents = self.compose().containers() if self._service else []
         return inspection.of_containers(self._client, self._host, documents)
 
     def running(self) -> list[bool]:
@@ -34,8 +41,19 @@ class Recreation:
         """A sentence on what a new container would have again. The engine cannot remove files before a start."""
         layers = (layer.read(handle, _TIMEOUT_SECONDS) for handle in self.containers())
         if deleted := sorted({path for each in layers for path in each.deleted}):
-            return f"{self._service.name} has deleted {some_of(deleted)}, which a new container would have again."
+            name = self.compose().service.name
+            return f"{name} has deleted {some_of(deleted)}, which a new container would have again."
         return None
+
+    def refuse_losses(self) -> None:
+        """Before an undo."""
+        if why := self.deleted_files():
+            raise DoctorError(
+                f"{why} To undo it anyway, first save what you need from the container, and remove the container."
+            )
+        for handle in self.containers():
+            if why := why_drifted(self.compose(), handle, self._client.image(handle.facts.image_id) or {}):
+                raise DoctorError(why)
 
     def save_layers(self) -> None:
         """Stops the containers first. An earlier copy stays: it is from before any change."""
@@ -74,10 +92,10 @@ class Recreation:
         """From the Compose files as they are now. Compose hands the volumes on, anonymous ones too."""
         if not running or not self._is_saved():
             return
-        name = self._service.name
+        name = self.compose().service.name
         flags = ["--no-start", "--no-deps", "--no-build", "--force-recreate"]
         flags += ["--scale", f"{name}={len(running)}"] if len(running) > 1 else []
-        Compose(self._client, self._service).run("up", *flags, name, seconds=_TIMEOUT_SECONDS)
+        self.compose().run("up", *flags, name, seconds=_TIMEOUT_SECONDS)
         handles = self.containers()
         for number, handle in enumerate(handles):
             try:
@@ -91,7 +109,8 @@ class Recreation:
             run("start", *ids, seconds=_TIMEOUT_SECONDS)
 
     def forget_layers(self) -> None:
-        host_files.call(self._client.host, "remove", path=self._saved)
+        if self._service:
+            host_files.call(self._client.host, "remove", path=self._saved)
 
 
 def some_of(paths: Sequence[str]) -> str:
