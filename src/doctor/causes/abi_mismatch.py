@@ -38,13 +38,9 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
     blamed = set()
     for fault in link_faults.faults(environment, "abi-mismatch"):
         blamed.add(fault.package.name)
-        yield Finding(
-            link_faults.severity(environment, fault.load),
-            f"{fault.package} was not built for torch {torch.version}.",
-            [*_evidence(fault), *_torch_requirement(fault.package)],
-            subject=fault.package.name,
-            values=_fix_values(context, environment, fault.package) | _search(fault),
-        )
+        summary = f"{fault.package} was not built for torch {torch.version}."
+        values = _fix_values(context, environment, fault.package) | _search(fault)
+        yield fault.finding(summary, [*_evidence(fault), *_torch_requirement(fault.package)], values)
     for name, built_for in _other_cuda(environment):
         if name not in blamed and (package := environment.package(name)):
             yield Finding(
@@ -113,7 +109,7 @@ def _other_cuda(environment: Environment) -> Iterator[tuple[str, str]]:
 
 def _fix_values(context: CheckContext, environment: Environment, package: Package) -> dict[str, Any]:
     values: dict[str, Any] = {"extension": package.name} | rebuild_values(environment, package)
-    if package.installer != "conda" and not package.editable:
+    if fix_values.can_be_replaced(package):
         values["companion" if package.name in COMPANIONS else "dependent"] = package.name
     if wanted := fix_values.torch_wanted_by(environment, package.name):
         values |= fix_values.another_torch(context, environment, wanted)
@@ -122,7 +118,7 @@ def _fix_values(context: CheckContext, environment: Environment, package: Packag
 
 def _search(fault: Fault) -> dict[str, Any]:
     package = fault.package
-    if _torch_requirement(package) or package.installer == "conda" or package.editable:
+    if _torch_requirement(package) or not fix_values.can_be_replaced(package):
         return {}
     check = Check(module="statement", subject=f"import {link_faults.module_of(fault.load)}")
     return {"unpinned_extension": package.name, "import_check": encode(check)}

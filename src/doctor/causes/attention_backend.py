@@ -17,6 +17,7 @@ to use one kernel. Where the application already avoids the kernel, nothing is r
 from collections.abc import Iterator
 
 from doctor.causes import Cause
+from doctor.knowledge.gpus import AMPERE
 from doctor.model.findings import Finding, Observation, RuledOut, Severity
 from doctor.model.snapshot.environment import Environment
 from doctor.stack import attention
@@ -53,7 +54,7 @@ def _forced_on_vllm(context: CheckContext, environment: Environment) -> Iterator
         return
     backend = attention.vllm_variable(environment, "VLLM_ATTENTION_BACKEND")
     is_flash = backend.startswith("FLASH_ATTN")
-    too_old = [gpu for gpu in context.gpus if gpu.capability < attention.AMPERE]
+    too_old = [gpu for gpu in context.gpus if gpu.capability < AMPERE]
     if is_flash and too_old and not vllm.replaces_flash_attention:
         yield _forced(environment, "VLLM_ATTENTION_BACKEND", "FlashAttention", too_old)
     elif attention.vllm_variable(environment, "VLLM_FLASH_ATTN_VERSION") == "3" and (is_flash or not backend):

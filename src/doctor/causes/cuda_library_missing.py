@@ -15,6 +15,7 @@ library, the new one goes into the environment's `.doctor` folder, and torch kee
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from doctor.causes import Cause
 from doctor.model.findings import Finding, Observation
@@ -46,20 +47,17 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
 
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
     for fault in link_faults.faults(environment, "cuda-library-missing"):
-        package = fault.package
         # Only torch and its extensions need their CUDA libraries to be imported at all.
         if not context.has_gpu and not fault.load.links_torch:
             continue
-        only_off_path = all(problem.own and problem.kind == "missing" for problem in fault.problems)
-        unsure = only_off_path and package.name != "torch" and _may_be_loaded_for_it(environment, fault)
-        yield Finding(
-            "warning" if unsure else link_faults.severity(environment, fault.load),
-            f"{package} cannot load {listed(p.name for p in fault.problems[:4])}"
-            + (f" or {len(fault.problems) - 4} more." if len(fault.problems) > 4 else "."),
+        missing = [problem.name for problem in fault.problems]
+        more = f" or {len(missing) - 4} more" if missing[4:] else ""
+        found = fault.finding(
+            f"{fault.package} cannot load {listed(missing[:4])}{more}.",
             [*list(_evidence(fault))[:6], *link_faults.alternatives(fault.load)],
-            subject=package.name,
-            values=cuda_libraries.fix_values_for(environment, fault),
+            cuda_libraries.fix_values_for(environment, fault),
         )
+        yield replace(found, severity="warning") if _may_be_loaded_for_it(environment, fault) else found
     yield from _bitsandbytes(context, environment)
 
 
@@ -79,6 +77,10 @@ def _evidence(fault: Fault) -> Iterator[str]:
 
 def _may_be_loaded_for_it(environment: Environment, fault: Fault) -> bool:
     """Python code can load a wheel's library by its path: an extension's own, or that of a package around it."""
+    if fault.package.name == "torch" or not all(
+        each.own and each.kind == "missing" for each in fault.problems
+    ):
+        return False
     installed = Installed(environment)
     required = ({need.name for need in installed.needs(name)} for name in installed.packages)
     both = {fault.package.name, fault.problems[0].owner}
@@ -87,13 +89,8 @@ def _may_be_loaded_for_it(environment: Environment, fault: Fault) -> bool:
 
 def _bitsandbytes(context: CheckContext, environment: Environment) -> Iterator[Finding]:
     package, major = environment.package("bitsandbytes"), link_faults.torch_cuda_major(environment)
-    if (
-        package
-        and major
-        and context.has_gpu
-        and environment.linking
-        and not environment.loads_of(package.name)
-    ):
+    has_no_library = environment.linking and not environment.loads_of("bitsandbytes")
+    if package and major and context.has_gpu and has_no_library:
         yield Finding(
             "warning",
             f"bitsandbytes {package.version} has no library for torch's CUDA {major}.",

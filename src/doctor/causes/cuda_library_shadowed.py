@@ -33,10 +33,9 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
             evidence.append(f"that copy lacks {lacking(problem)}, which {short(problem.needed_by)} needs")
             if problem.own:
                 evidence.append(f"the environment's own is {short(problem.own)}")
-        name, severity = fault.package.name, link_faults.severity(environment, fault.load)
         values = _fix_values(fault.load, [(p.found or "", p.via or "", p.own) for p in fault.problems])
-        summary = f"{name} loads the wrong copy of {fault.problems[0].name}, and fails."
-        yield Finding(severity, summary, evidence, name, values=values)
+        summary = f"{fault.package.name} loads the wrong copy of {fault.problems[0].name}, and fails."
+        yield fault.finding(summary, evidence, values)
     for load in environment.loads:
         if load.shadows and load.package not in blamed:
             blamed.add(load.package)

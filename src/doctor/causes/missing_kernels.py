@@ -20,7 +20,7 @@ from doctor.advice.shell import by_hand, export, shared_by_hand
 from doctor.causes import Cause
 from doctor.knowledge import packages, table
 from doctor.knowledge.cuda import numbers
-from doctor.knowledge.gpus import dotted, is_tegra
+from doctor.knowledge.gpus import TURING, dotted, is_tegra
 from doctor.knowledge.kernels import Support, all_targets, general_targets, parse_target, support
 from doctor.model.findings import Finding, Observation, RuledOut, Unknown
 from doctor.model.snapshot.environment import Environment, Package, Torch
@@ -30,8 +30,6 @@ from doctor.stack.building import rebuild_values
 from doctor.stack.context import CheckContext, JudgedGpu, arch_list_for, described, names
 from doctor.stack.requirements import Installed
 from doctor.stack.use import Use
-
-_TURING = 75
 
 
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
@@ -111,7 +109,7 @@ def _in_nvidias_libraries(
             owner = environment.package(runtime.owner or "")
             title = f"{runtime.name} {owner.version}" if owner else runtime.name
             values = {}
-            if owner and runtime.name == "cuDNN" and all(gpu.capability < _TURING for gpu in failing):
+            if owner and runtime.name == "cuDNN" and all(gpu.capability < TURING for gpu in failing):
                 older = owner.name + table("libraries")["cuda"]["libcudnn"]["before_turing"]
                 values = fix_values.install(older, [older])
             yield Finding(

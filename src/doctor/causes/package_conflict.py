@@ -15,7 +15,6 @@ import re
 from collections.abc import Iterator
 
 from doctor.causes import Cause
-from doctor.knowledge import cuda
 from doctor.knowledge.cuda import numbers
 from doctor.knowledge.packages import known, known_packages
 from doctor.model.findings import Finding, Observation, Severity
@@ -32,7 +31,7 @@ from doctor.tracebacks.reproducing import with_version
 
 def check_environment(context: CheckContext, environment: Environment) -> Iterator[Observation]:
     findings = [
-        *(_cannot_load(environment, fault) for fault in link_faults.faults(environment, "package-conflict")),
+        *map(_cannot_load, link_faults.faults(environment, "package-conflict")),
         *_overwritten(environment),
         *_clashing_dlls(environment),
         *_triton_for_another_torch(environment),
@@ -53,7 +52,7 @@ def judge_failure(blame: Blame, environment: Environment | None) -> Finding | No
     return Finding("error", summary, subject=need.owner.name)
 
 
-def _cannot_load(environment: Environment, fault: Fault) -> Finding:
+def _cannot_load(fault: Fault) -> Finding:
     problem, name = fault.problems[0], fault.package.name
     owner = problem.owner or ("torch" if problem.name.startswith(("libtorch", "libc10")) else name)
     user = short(problem.needed_by)
@@ -64,8 +63,7 @@ def _cannot_load(environment: Environment, fault: Fault) -> Finding:
         summary = f"{name} cannot load: {problem.name} of {owner} is {problem.kind}."
         evidence = f"{user} needs it" + (f", and {lacking(problem)}" if problem.lacks else "")
     wanted = f"{owner} as {name} requires it" if owner != name else f"{name} again"
-    values = fix_values.install(wanted, reinstall=[owner])
-    return Finding(link_faults.severity(environment, fault.load), summary, [evidence], name, values=values)
+    return fault.finding(summary, [evidence], fix_values.install(wanted, reinstall=[owner]))
 
 
 def _overwritten(environment: Environment) -> Iterator[Finding]:
@@ -158,7 +156,7 @@ def _triton_for_another_torch(environment: Environment) -> Iterator[Finding]:
     triton, torch = environment.package("triton-windows"), environment.package("torch")
     pin = torch and re.search(r"(?m)^(?:pytorch-)?triton ?\(?[=~]=(\d+\.\d+)", "\n".join(torch.requires))
     # triton-windows begins with 3.1, which also serves the torch that pins 3.0.
-    if not (triton and pin and cuda.numbers(pin[1]) >= (3, 0)):
+    if not (triton and pin and numbers(pin[1]) >= (3, 0)):
         return
     own = "3.1" if pin[1] == "3.0" else pin[1]
     if not triton.version.startswith((f"{own}.", f"{pin[1]}.")):
@@ -177,11 +175,11 @@ def _is_for_another_torch(environment: Environment, need: Need) -> bool:
     torch = environment.package("torch")
     if not (environment.is_windows and need.name == "torch" and torch):
         return False
-    pins = (cuda.numbers(each.version)[:2] for each in need.requirement.specifier if each.operator == "==")
+    pins = (numbers(each.version)[:2] for each in need.requirement.specifier if each.operator == "==")
     is_bound = any(
         load.binds_torch and not load.is_optional for load in environment.loads_of(need.owner.name)
     )
-    return is_bound and any(pin != cuda.numbers(torch.version)[:2] for pin in pins)
+    return is_bound and any(pin != numbers(torch.version)[:2] for pin in pins)
 
 
 CAUSE = Cause(__doc__, check_environment=check_environment, judge_failure=judge_failure)

@@ -35,11 +35,11 @@ def judge_failure(blame: Blame, environment: Environment | None) -> Finding | No
         return None
     caller, module = with_version(blame.caller, environment) or "The program", blame.lack.module
     summary = re.sub(r"^the ", "The ", f"{caller} imports {module}, which is not installed.")
-    return Finding("error", summary, subject=module.partition(".")[0], fixes=[_by_hand(blame)])
+    return Finding("error", summary, subject=blame.lack.top, fixes=[_by_hand(blame)])
 
 
 def _by_hand(blame: Blame) -> Offer:
-    module = blame.lack.module.partition(".")[0]
+    module = blame.lack.top
     row = module_named(blame.lack.module)
     if repository := repository_of(module):
         summary = (

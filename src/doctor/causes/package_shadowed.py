@@ -67,7 +67,7 @@ def review(environment: Environment, findings: list[Finding]) -> list[Finding]:
 
     def folders_behind(finding: Finding) -> set[str]:
         involved = {finding.subject}
-        if finding.cause in _BETWEEN_PACKAGES and finding.subject in installed.packages:
+        if finding.cause in _BETWEEN_PACKAGES:
             involved |= {need.name for need in installed.needs(finding.subject)}
         return {s.folder for s in differing if s.package in involved and finding.cause != "package-shadowed"}
 
@@ -133,7 +133,7 @@ def judge_traceback(chain: list[Raised], lack: Lack | None, facts: Mapping[str, 
 
 
 def judge_answers(inquiry: Inquiry) -> tuple[Finding, Blame | None] | None:
-    lack, answers, top = inquiry.lack, inquiry.answers, inquiry.top
+    lack, answers, top = inquiry.lack, inquiry.answers, inquiry.lack.top
     if answers.own.endswith(".py") and answers.installed and answers.is_there:
         return hidden_by(top, answers.own), None
     if (

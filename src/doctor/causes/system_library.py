@@ -29,7 +29,7 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
         if not (missing := [problem for problem in fault.problems if problem.kind != "version"]):
             yield _too_old(context, environment, fault)
             continue
-        found = _missing(context, environment, fault, missing)
+        found = _missing(context, fault, missing)
         # A dependency with a library for each release of FFmpeg, say, is installed in case there is one.
         if found.severity == "warning" and fault.load.alternatives > 1:
             why = f"No package needs it in order to start. To use it: {found.values['library_commands'][0]}"
@@ -42,9 +42,7 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
                 yield Unknown(f"Whether {problem.found} loads", f"{lacking(problem)}.", load.package)
 
 
-def _missing(
-    context: CheckContext, environment: Environment, fault: Fault, missing: list[LinkProblem]
-) -> Finding:
+def _missing(context: CheckContext, fault: Fault, missing: list[LinkProblem]) -> Finding:
     package, libraries = fault.package, [problem.name for problem in missing]
     commands = install_commands(libraries, context.machine.platform.families)
     if package.name.startswith("opencv"):
@@ -53,13 +51,9 @@ def _missing(
     for problem in missing:
         unusable = f"; {problem.found}: {lacking(problem)}" if problem.found else ""
         evidence.append(f"{short(problem.needed_by)} needs {problem.name}{unusable}")
-    return Finding(
-        link_faults.severity(environment, fault.load),
-        f"{package} needs {listed(libraries)}, which this system lacks.",
-        evidence + link_faults.alternatives(fault.load),
-        subject=package.name,
-        values={"system_library": listed(libraries), "library_commands": commands},
-    )
+    summary = f"{package} needs {listed(libraries)}, which this system lacks."
+    values = {"system_library": listed(libraries), "library_commands": commands}
+    return fault.finding(summary, evidence + link_faults.alternatives(fault.load), values)
 
 
 def _too_old(context: CheckContext, environment: Environment, fault: Fault) -> Finding:
@@ -79,13 +73,9 @@ def _too_old(context: CheckContext, environment: Environment, fault: Fault) -> F
     else:
         commands = install_commands([problem.name], context.machine.platform.families)
         commands.append("If that is the newest already, you need a newer distribution, or a container.")
-    return Finding(
-        link_faults.severity(environment, fault.load),
-        f"{package} needs a newer {problem.name} than the one that loads.",
-        [f"{short(problem.needed_by)} needs {version}", f"{problem.found} does not have it"],
-        subject=package.name,
-        values=values | {"library_commands": commands},
-    )
+    summary = f"{package} needs a newer {problem.name} than the one that loads."
+    evidence = [f"{short(problem.needed_by)} needs {version}", f"{problem.found} does not have it"]
+    return fault.finding(summary, evidence, values | {"library_commands": commands})
 
 
 CAUSE = Cause(__doc__, check_environment=check_environment)

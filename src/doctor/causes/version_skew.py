@@ -35,7 +35,7 @@ from doctor.stack.commands import pip_command
 from doctor.stack.context import CheckContext
 from doctor.tracebacks.blame import APPLICATIONS, MODELS_CODE, Blame
 from doctor.tracebacks.inquiry import Inquiry
-from doctor.tracebacks.missing_names import Lack
+from doctor.tracebacks.missing_names import Lack, raising_folder
 from doctor.tracebacks.pythons import Side, python_side
 from doctor.tracebacks.reproducing import pair_values, with_version
 
@@ -115,11 +115,8 @@ def judge_failure(blame: Blame, environment: Environment | None) -> Finding | No
 
 
 def judge_traceback(chain: list[Raised], lack: Lack | None, facts: Mapping[str, str]) -> Finding | None:
-    raised = chain[0]
-    frames = [frame for frame in raised.frames if frame.is_own or frame.in_site]
-    raiser = re.split(r"[/.]", frames[-1].in_site or "")[0] if frames else ""
-    top = lack.module.partition(".")[0] if lack else ""
-    side = python_side(raised, top, False, facts.get("python", ""))
+    raiser, top = raising_folder(chain[0]), lack.top if lack else ""
+    side = python_side(chain[0], top, False, facts.get("python", ""))
     if side and not (lack and lack.kind == "module" and distribution_of(top) and side == "old"):
         python = f"Python {facts['python']}" if "python" in facts else "This Python"
         port = distribution_of(top) if lack and lack.kind == "module" else None

@@ -43,12 +43,9 @@ def check_environment(context: CheckContext, environment: Environment) -> Iterat
         return
     for fault in link_faults.faults(environment, "wrong-platform"):
         problem = fault.problems[0]
-        yield Finding(
-            link_faults.severity(environment, fault.load),
-            f"The only {problem.name} that {fault.package.name} finds is built for {lacking(problem)}.",
-            [f"{problem.found} is for {lacking(problem)}, and this Python for {environment.machine}"],
-            subject=fault.package.name,
-        )
+        summary = f"The only {problem.name} that {fault.package.name} finds is built for {lacking(problem)}."
+        evidence = [f"{problem.found} is for {lacking(problem)}, and this Python for {environment.machine}"]
+        yield fault.finding(summary, evidence, {})
 
 
 def check_container(context: CheckContext, container: Container) -> Iterator[Observation]:

@@ -146,9 +146,8 @@ def _packages(a: Diagnosis, b: Diagnosis) -> list[Difference]:
                 note(finding.subject, 0, f"Only with {versions.get(finding.subject)}: {finding.summary}")
         for package in sorted(gpu_packages(environment), key=lambda p: known(p.name).role != "application"):
             note(package.name, 1, "It is a part of the GPU stack.")
-            if package.name in installed.packages:
-                for need in installed.needs(package.name):
-                    note(need.name, 2, f"{package.name} requires it.")
+            for need in installed.needs(package.name):
+                note(need.name, 2, f"{package.name} requires it.")
             for name in installed.reachable(package.name):
                 note(name, 3, f"{package.name} depends on it.")
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 
 from doctor.knowledge import table
-from doctor.knowledge.gpus import cpu_beside, model_named
+from doctor.knowledge.gpus import TURING, cpu_beside, model_named
 from doctor.model.findings import Finding, Observation, Offer, Unknown
 from doctor.model.project_files import kind_of
 from doctor.model.snapshot.environment import Environment
@@ -16,7 +16,6 @@ from doctor.stack.context import CheckContext
 
 # What the system could supply, or lack.
 _OF_THE_SYSTEM = ("system-library", "cuda-library-missing", "toolkit-missing", "host-compiler")
-_TURING = 75
 
 
 def context_for(context: CheckContext, environment: Environment) -> CheckContext | None:
@@ -91,7 +90,7 @@ def _other_cpu(context: CheckContext, environment: Environment) -> Iterator[Obse
 
 def _old_gpus(context: CheckContext, environment: Environment) -> Iterator[Unknown]:
     """cuDNN's kernels are too large to read. Its versions tell only which ones are sure to have the old GPUs'."""
-    old = [gpu for gpu in context.gpus if gpu.capability < _TURING]
+    old = [gpu for gpu in context.gpus if gpu.capability < TURING]
     sure = SpecifierSet(table("libraries")["cuda"]["libcudnn"]["before_turing"])
     for package in environment.packages:
         if old and package.name.startswith("nvidia-cudnn-cu") and package.version not in sure:

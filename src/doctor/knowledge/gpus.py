@@ -8,6 +8,8 @@ from doctor.knowledge import table
 from doctor.model.errors import UsageError
 from doctor.model.text import listed
 
+# The compute capability that each generation begins with.
+TURING, AMPERE, HOPPER, BLACKWELL = 75, 80, 90, 100
 _BRAND_WORDS = {"nvidia", "geforce", "tesla", "gpu"}
 _SERIES_WORDS = {"rtx", "gtx", "gt", "quadro", "jetson"}
 _LAPTOP = r"laptop|mobile|notebook|embedded|max.?q.design"

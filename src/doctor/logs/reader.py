@@ -91,7 +91,7 @@ def read_sightings(seen: Sightings, known: dict[str, str] | None) -> Reading:
         its_own = _read(searcher().search([text]), reading.facts)
         if (lack := its_own.lack) and lack.kind == "name" and not its_own.findings:
             # A plug-in is published code, and no typing error of the person's.
-            its_own = with_blame(its_own, Blame(lack, "", lack.module.partition(".")[0], ()), None)
+            its_own = with_blame(its_own, Blame(lack, "", lack.top, ()), None)
         plugin = Plugin(load.folder, its_own, [number for number, _ in load.lines])
         reading.plugins.append(plugin)
         for found in plugin.reading.findings[:1]:

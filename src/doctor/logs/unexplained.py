@@ -9,6 +9,7 @@ from doctor.failures.files import known_failures
 from doctor.logs.advising import offers_of, stated_fix
 from doctor.logs.matching import error_matches
 from doctor.logs.reading import Reading
+from doctor.tracebacks.missing_names import raising_folder
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,7 @@ def unexplained(reading: Reading) -> Unexplained | None:
     if error is None or any(found.severity == "error" for found in reading.findings):
         return None
     root = reading.traceback[0] if failure and reading.traceback else None
-    frames = [frame for frame in root.frames if frame.in_site or frame.is_own] if root else []
-    package = re.split(r"[/.]", frames[-1].in_site)[0] if frames and frames[-1].in_site else None
+    package = (root and raising_folder(root)) or None
     number, line = (root.line_number, root.line) if root else (error.line_number, error.line)
     own = {"package": package, "unrelated": error.unrelated and "yes"}
     facts = reading.facts | {name: value for name, value in own.items() if isinstance(value, str)}

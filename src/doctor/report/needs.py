@@ -31,12 +31,12 @@ class Packages:
         self._causes = {finding.key for finding in target.findings}
         troubled = [*map(self.owner_of, target.findings), *(each.subject for each in target.unknowns)]
         self._shown = self._gpu | dict.fromkeys(name for name in troubled if name in self._by_name)
-        required = {need.name for need in installed.closure_needs(*installed.packages)} if self._shown else {}
         self.edges = {name: self._edges_of(name) for name in self._shown}
         asked = [
             name
             for name, package in sorted(installed.packages.items())
-            if self._shown and name not in self._shown and (package.is_asked_for or name not in required)
+            if self._shown and name not in self._shown
+            if package.is_asked_for or name not in installed.requirers
         ]
         self._programs = {name: edges for name in asked if (edges := self._edges_of(name))}
         self.edges |= self._programs
@@ -134,14 +134,13 @@ class Packages:
             need = waiting.popleft()
             if need.name in self._shown:
                 found.setdefault(need.name, need)
-            elif need.name in installed.packages:
+            else:
                 extras = [extra for extra in ("", *need.requirement.extras) if (need.name, extra) not in seen]
                 seen.update((need.name, extra) for extra in extras)
                 waiting += [each for extra in extras for each in installed.needs(need.name, extra)]
-        # Nothing records which extras were installed. An application's GPU packages are there for it.
+        # An application's GPU packages are there for it.
         if known(owner).role in ("application", "framework") and owner != "torch":
-            offered = re.findall(r"""extra == ["']([\w.-]+)""", " ".join(installed.packages[owner].requires))
-            for need in (need for extra in dict.fromkeys(offered) for need in installed.needs(owner, extra)):
+            for need in installed.needs_with_extras(owner):
                 is_its_part = known(owner).role == "application" or need.name.startswith(owner)
                 is_known = need.name in found and found[need.name].owner.name == owner
                 is_there = need.name in self._gpu and installed.meets(need)

@@ -137,7 +137,7 @@ def _about_the_program(inquiry: Inquiry) -> list[str]:
     if meant := slip_in(inquiry):
         return [f"That looks like a typing error for {meant}."]
     if inquiry.answers.own.endswith(".py"):
-        return [f"{inquiry.top} is the program's own module, in {inquiry.answers.own}."]
+        return [f"{inquiry.lack.top} is the program's own module, in {inquiry.answers.own}."]
     if inquiry.answers.is_there:
         return [
             f"{inquiry.environment.python} finds {inquiry.lack.what} now. The program may have run in another Python."

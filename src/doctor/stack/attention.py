@@ -5,11 +5,11 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from doctor.knowledge.cuda import numbers
+from doctor.knowledge.gpus import AMPERE, BLACKWELL, HOPPER, TURING
 from doctor.knowledge.packages import known
 from doctor.model.snapshot.environment import Environment
 from doctor.stack.context import CheckContext, JudgedGpu
 
-AMPERE, HOPPER, BLACKWELL = 80, 90, 100
 XFORMERS_HOOK = "xformers-no-fa3"
 
 
@@ -66,7 +66,7 @@ def misfits(context: CheckContext, environment: Environment) -> Iterator[Misfit]
         yield Misfit("xformers", too_new, _why_xformers_is_avoided(environment, too_new))
     avoided = environment.server and f"{environment.server} tests the GPU first, and uses another kernel."
     if package := environment.package("flash-attn"):
-        oldest = AMPERE if numbers(package.version) >= (2,) else 75
+        oldest = AMPERE if numbers(package.version) >= (2,) else TURING
         if too_old := [gpu for gpu in context.gpus if gpu.capability < oldest]:
             yield Misfit(package.name, too_old, avoided)
     others = [gpu for gpu in context.gpus if not AMPERE <= gpu.capability < BLACKWELL]

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from doctor.knowledge import table
-from doctor.knowledge.gpus import memory_sizes, shares_memory
+from doctor.knowledge.gpus import AMPERE, memory_sizes, shares_memory
 from doctor.model.structs import Frozen
 from doctor.model.text import listed
 from doctor.model.workload import Attention, Workload
@@ -22,7 +22,6 @@ _COUNTED_BATCH = 8192
 # ECC and the driver take some of what a data sheet gives, and the system some of unified memory.
 _OF_NOMINAL, _OF_UNIFIED = 0.96, 0.85
 _SHORTEST_CONTEXT = 1024
-_AMPERE = 80
 _FLAGS = {"vllm": ("--tensor-parallel-size", "--max-model-len"), "sglang": ("--tp-size", "--context-length")}
 
 
@@ -213,7 +212,7 @@ class Fit:
             return ["--ctx-size", str(tokens)]
         parallel, length = _FLAGS[self.engine]
         flags = [parallel, str(size), length, str(tokens)] if size > 1 else [length, str(tokens)]
-        lacks_bfloat16 = any(gpu.capability < _AMPERE for gpu in self._context.gpus)
+        lacks_bfloat16 = any(gpu.capability < AMPERE for gpu in self._context.gpus)
         if lacks_bfloat16 and self.checkpoint.dtype == "bfloat16":
             flags += ["--dtype", "half"]
         return flags

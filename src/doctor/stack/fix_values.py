@@ -63,9 +63,13 @@ def install(
     return {"wanted": wanted} | {key: list(dict.fromkeys(names)) for key, names in lists.items()}
 
 
+def can_be_replaced(package: Package) -> bool:
+    return package.installer != "conda" and not package.editable
+
+
 def newer(package: Package) -> dict[str, Any]:
     """For fixes/newer-package.toml."""
-    if package.installer == "conda" or package.editable or not package.version:
+    if not (can_be_replaced(package) and package.version):
         return {}
     release = package.version.partition("+")[0]
     return {"outdated": package.name, "newer_requirement": f"{package.name}>{release}"}

@@ -3,14 +3,13 @@
 from typing import Any
 
 from doctor.knowledge import cuda
+from doctor.knowledge.gpus import BLACKWELL
 from doctor.knowledge.packages import known
 from doctor.model.snapshot.environment import Environment, Package
 from doctor.stack import fix_values
 from doctor.stack.commands import pip_command
 from doctor.stack.context import CheckContext
 from doctor.stack.requirements import is_needed
-
-_BLACKWELL = 100
 
 
 def is_cpu_build(environment: Environment, package: Package) -> bool:
@@ -31,7 +30,7 @@ def values(context: CheckContext, environment: Environment, package: Package) ->
     newest = max((gpu.capability for gpu in context.gpus), default=0)
     words = {
         "version": package.version,
-        "paddle_variant": "cu129" if newest >= _BLACKWELL else "cu126",
+        "paddle_variant": "cu129" if newest >= BLACKWELL else "cu126",
         "pip_install": pip_command(environment, "install"),
         "pip_uninstall": pip_command(environment, "uninstall"),
     }

@@ -1,11 +1,11 @@
 """Gives each of the loader's problems its one cause, and says how much a package's failure matters."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from doctor.knowledge import packages
 from doctor.knowledge.libraries import is_cuda_library
-from doctor.model.findings import Severity
+from doctor.model.findings import Finding, Severity
 from doctor.model.snapshot.environment import Environment, Package
 from doctor.model.snapshot.linking import LinkProblem, Load
 from doctor.remote.formats.cuda_names import is_nvidias, unix_name
@@ -18,6 +18,10 @@ class Fault(NamedTuple):
     package: Package
     load: Load
     problems: list[LinkProblem]
+    severity: Severity
+
+    def finding(self, summary: str, evidence: list[str], values: dict[str, Any]) -> Finding:
+        return Finding(self.severity, summary, evidence, self.package.name, values=values)
 
 
 def faults(environment: Environment, cause: str) -> Iterator[Fault]:
@@ -36,7 +40,7 @@ def faults(environment: Environment, cause: str) -> Iterator[Fault]:
         package = environment.package(load.package) if problems else None
         if package and load.package not in seen:
             seen.add(load.package)
-            yield Fault(package, load, problems)
+            yield Fault(package, load, problems, severity(environment, load))
 
 
 def severity(environment: Environment, load: Load) -> Severity:

@@ -1,8 +1,8 @@
 """What the installed packages require of each other."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Iterable, Mapping
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -45,6 +45,10 @@ class Need(NamedTuple):
             return False
 
     @property
+    def is_pin(self) -> bool:
+        return any(each.operator == "==" and "*" not in each.version for each in self.requirement.specifier)
+
+    @property
     def wanted(self) -> str:
         return f"{self.name}{self.requirement.specifier}"
 
@@ -78,9 +82,24 @@ class Installed:
         self._needs: dict[tuple[str, str], list[Need]] = {}
 
     def needs(self, name: str, extra: str = "") -> list[Need]:
-        if (name, extra) not in self._needs:
-            self._needs[name, extra] = list(self._parse(self.packages[name], extra))
-        return self._needs[name, extra]
+        """A package that is not installed needs nothing."""
+        if name in self.packages and (name, extra) not in self._needs:
+            self._needs[name, extra] = self.needs_in(self.packages[name], extra)
+        return self._needs.get((name, extra), [])
+
+    def needs_with_extras(self, name: str) -> list[Need]:
+        """Nothing records which extras were installed, so these are the needs of each one that it offers."""
+        extras = dict.fromkeys(_EXTRA.findall(" ".join(self.packages[name].requires)))
+        return [need for extra in ("", *extras) for need in self.needs(name, extra)]
+
+    @cached_property
+    def requirers(self) -> dict[str, set[str]]:
+        """For each name that is required, the other packages that require it."""
+        found: dict[str, set[str]] = {}
+        for need in self.closure_needs(*self.packages):
+            if need.name != need.owner.name:
+                found.setdefault(need.name, set()).add(need.owner.name)
+        return found
 
     def meets(self, need: Need) -> bool:
         return need.met_by(self.versions.get(need.name))
@@ -94,7 +113,7 @@ class Installed:
         waiting = [(name, extra) for name in roots for extra in ("", *(_CUDA_EXTRAS if with_cuda else ()))]
         while waiting:
             name, extra = entry = waiting.pop(0)
-            if entry in seen or name in barred or name not in self.packages:
+            if entry in seen or name in barred:
                 continue
             seen.add(entry)
             for need in self.needs(name, extra):
@@ -115,13 +134,15 @@ class Installed:
             if need.name in versions and self.meets(need) and not need.met_by(versions[need.name])
         ]
 
-    def _parse(self, package: Package, extra: str) -> Iterator[Need]:
+    def needs_in(self, package: Package, extra: str = "") -> list[Need]:
+        """Those whose markers hold in this environment."""
         wanted = canonicalize_name(extra)
-        for line in package.requires:
-            if _only_for(line) not in (None, wanted):
-                continue
-            if requirement := _applying(line, extra if "extra" in line else "", self._markers):
-                yield Need(package, canonicalize_name(requirement.name), requirement)
+        return [
+            Need(package, canonicalize_name(requirement.name), requirement)
+            for line in package.requires
+            if _only_for(line) in (None, wanted)
+            if (requirement := _applying(line, extra if "extra" in line else "", self._markers))
+        ]
 
 
 @lru_cache(maxsize=2**14)
@@ -161,5 +182,4 @@ def unmet_needs(environment: Environment) -> list[Need]:
 
 
 def is_needed(environment: Environment, name: str) -> bool:
-    installed = Installed(environment)
-    return any(need.name == name for need in installed.closure_needs(*installed.packages))
+    return name in Installed(environment).requirers

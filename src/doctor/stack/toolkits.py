@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from doctor.knowledge import cuda, table
 from doctor.knowledge.cuda import numbers
+from doctor.knowledge.gpus import BLACKWELL, HOPPER
 from doctor.model.snapshot.environment import Compiler, Environment, Package, Toolkit
 from doctor.stack.attention import vllm_variable
 from doctor.stack.context import CheckContext, JudgedGpu
 
 OLDEST_GPU_OF_FLASHINFER = 75
-_HOPPER = 90
 # As FlashInfer, SGLang and torch.utils.cpp_extension search.
 _SEARCH_ORDER = ("CUDA_HOME", "CUDA_PATH", "PATH", "default")
 _OTHER_BUILDERS = {"deepspeed": "DeepSpeed", "deep-gemm": "DeepGEMM", "gsplat": "gsplat", "pycuda": "PyCUDA"}
@@ -60,10 +60,10 @@ def _reliance_on_flashinfer(
             return f"VLLM_ATTENTION_BACKEND={backend} makes vLLM use it", True
         if sampler == "1" or (sampler is None and vllm.samples_with_flashinfer):
             return "vLLM samples with it", sampler == "1"
-        if not backend and any(gpu.capability == 100 for gpu in gpus):
+        if not backend and any(gpu.capability == BLACKWELL for gpu in gpus):
             return "it is vLLM's attention backend on this GPU", False
     if environment.package("sglang"):
-        on_hopper = all(gpu.capability == _HOPPER for gpu in gpus)
+        on_hopper = all(gpu.capability == HOPPER for gpu in gpus)
         return "" if on_hopper else "it is SGLang's attention backend on this GPU", False
     requirements = (line for other in environment.packages if other is not package for line in other.requires)
     if vllm or any(line.lower().startswith("flashinfer") for line in requirements):

@@ -71,15 +71,12 @@ class Use:
     @cached_property
     def _requirers(self) -> dict[str, set[str]]:
         installed = self._installed
-        found: dict[str, set[str]] = {}
-        for need in installed.closure_needs(*installed.packages):
-            if need.name != need.owner.name:
-                found.setdefault(need.name, set()).add(need.owner.name)
+        found = dict(installed.requirers)
         for package in installed.packages.values():
             for members in _extras(package.requires).values():
                 if len(members) >= _SMALLEST_EXTRA and members <= installed.packages.keys():
                     for member in members - {package.name}:
-                        found.setdefault(member, set()).add(package.name)
+                        found[member] = {*found.get(member, ()), package.name}
         return found
 
 

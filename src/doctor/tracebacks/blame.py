@@ -9,7 +9,7 @@ from doctor.model.snapshot.environment import Environment
 from doctor.model.structs import Frozen, Struct
 from doctor.remote.smoke.spelling import is_slip_for
 from doctor.stack.requirements import Installed, Need
-from doctor.tracebacks.missing_names import Lack
+from doctor.tracebacks.missing_names import Lack, folder_of, telling_frames
 
 # Frames that only pass a call or a look-up on.
 _PASSES_ON = re.compile(
@@ -22,6 +22,8 @@ _ANYONES = re.compile(
     r"src|libs?|apps?|core|utils?|tools|common|data|models?|modules|configs?|scripts|tests?|nets?|networks"
 )
 
+# The caller and the provider.
+Pair = tuple[str, str]
 MODELS_CODE = "the model's own code"
 # Applications that run from a checkout, by its folder. A log's frames in them are not the person's own code.
 APPLICATIONS = {
@@ -73,7 +75,7 @@ class Blame(Frozen):
 
 def blame(lack: Lack, owners: Owners | None = None, environment: Environment | None = None) -> Blame | None:
     """Without `owners` there is only the log, whose folder names stand in for packages."""
-    frames = [frame for frame in lack.raised.frames if frame.is_own or frame.in_site]
+    frames = telling_frames(lack.raised)
     names = [_owner(frame, owners) for frame in frames]
     involved = tuple(dict.fromkeys(filter(None, names)))
     callers = [name for frame, name in zip(frames, names, strict=True) if not _only_passes_on(frame)]
@@ -85,13 +87,13 @@ def blame(lack: Lack, owners: Owners | None = None, environment: Environment | N
     if lack.kind == "import":
         pair = _of_an_import(lack, frames, names, installed)
     elif lack.kind in ("module", "name"):
-        pair = _of_a_module(lack, callers, owners, installed, has_frames=bool(lack.raised.frames))
+        pair = _of_a_module(lack, callers, owners, installed)
     elif not caller or (lack.name and any(_passes(f.source, lack) for f in frames if f.is_own)):
         pair = None
+    elif owners:
+        pair = _of_a_class(lack, caller, owners)
     else:
-        pair = (
-            _of_a_class(lack, caller, owners) if owners else _of_a_logged_class(lack, frames, names, callers)
-        )
+        pair = _of_a_logged_class(lack, frames[-1], names[-1], callers)
     if pair is None and lack.kind in ("attribute", "argument") and (known := skews.break_of("", lack.name)):
         pair = caller, known.provider
     if pair is None and owners is None:
@@ -105,11 +107,7 @@ def _owner(frame: Frame, owners: Owners | None) -> str:
     if frame.in_site is None:
         checkouts = (name for folder, name in APPLICATIONS.items() if re.search(folder, frame.path))
         return "" if owners else next(checkouts, "")
-    return owners.files.get(frame.in_site, "") if owners else _folder(frame.in_site)
-
-
-def _folder(path: str) -> str:
-    return re.split(r"[/.]", path)[0]
+    return owners.files.get(frame.in_site, "") if owners else folder_of(frame)
 
 
 def _only_passes_on(frame: Frame) -> bool:
@@ -126,9 +124,9 @@ def _passes(source: str, lack: Lack) -> bool:
 
 
 def _of_a_module(
-    lack: Lack, callers: list[str], owners: Owners | None, installed: Installed | None, has_frames: bool
-) -> tuple[str, str] | None:
-    top, caller = _folder(lack.module), callers[-1] if callers else ""
+    lack: Lack, callers: list[str], owners: Owners | None, installed: Installed | None
+) -> Pair | None:
+    top, caller = lack.top, callers[-1] if callers else ""
     known, row = skews.break_of(lack.module, lack.name), modules.module_named(top)
     if owners is None:
         provider = "" if lack.kind == "module" and lack.module == top else top
@@ -148,13 +146,13 @@ def _of_a_module(
         # It may be one of the application's own modules.
         return None
     # The person's own typing error reads the same, and a bare message may be one too.
-    is_of_the_stack = row is not None and row.uses_gpu and not (provider and has_frames)
+    is_of_the_stack = row is not None and row.uses_gpu and not (provider and lack.raised.frames)
     return (caller, provider) if caller or is_of_the_stack else None
 
 
-def _by_name_alone(lack: Lack, caller: str) -> tuple[str, str] | None:
+def _by_name_alone(lack: Lack, caller: str) -> Pair | None:
     """From a log alone. A well-known package lacks it, and Python has not named a slip of the finger."""
-    top, frames = _folder(lack.module), lack.raised.frames
+    top, frames = lack.top, lack.raised.frames
     if lack.kind == "module" and lack.module == top:
         return caller, ""
     is_installed = lack.kind == "name" and "-packages" in lack.raised.message
@@ -164,7 +162,7 @@ def _by_name_alone(lack: Lack, caller: str) -> tuple[str, str] | None:
     meant = re.search(r"Did you mean:? '(\w+)", lack.raised.message)
     is_slip = meant and not caller and is_slip_for(lack.name, meant[1])
     is_own = any(f"/{top}/" in frame.path for frame in frames if frame.is_own) and not is_installed
-    is_unseen = frames and not any(frame.is_own or frame.in_site for frame in frames)
+    is_unseen = frames and not telling_frames(lack.raised)
     # In one script, a name or a short path may be a typing error. A long path has been copied from somewhere.
     is_typed = not (lack.kind == "module" and lack.module.count(".") > 1)
     is_script = is_typed and frames and not caller and len({f.path for f in frames if f.is_own}) < 2
@@ -174,7 +172,7 @@ def _by_name_alone(lack: Lack, caller: str) -> tuple[str, str] | None:
     return (caller, provider) if provider and not is_open else None
 
 
-def _of_a_class(lack: Lack, caller: str, owners: Owners) -> tuple[str, str] | None:
+def _of_a_class(lack: Lack, caller: str, owners: Owners) -> Pair | None:
     if lack.name and not owners.is_mentioned and " missing " not in lack.raised.message:
         return None
     # `super().__init__` is reported under its own class's name, so the caller's own class is the caller's own fault.
@@ -182,13 +180,11 @@ def _of_a_class(lack: Lack, caller: str, owners: Owners) -> tuple[str, str] | No
     return (caller, others[0]) if others and (lack.holder == "" or caller not in owners.definers) else None
 
 
-def _of_a_logged_class(
-    lack: Lack, frames: list[Frame], names: list[str], callers: list[str]
-) -> tuple[str, str] | None:
+def _of_a_logged_class(lack: Lack, last: Frame, raiser: str, callers: list[str]) -> Pair | None:
     """A log does not say whose class it is. It takes a second package in the traceback, or a call of fixed shape."""
-    caller, last = callers[-1], frames[-1]
-    if last.function.endswith("__getattr__") and names[-1] not in (caller, "torch"):
-        return caller, names[-1]
+    caller = callers[-1]
+    if last.function.endswith("__getattr__") and raiser not in (caller, "torch"):
+        return caller, raiser
     since_own = callers[len(callers) - callers[::-1].index("") :] if "" in callers else callers
     if outer := [name for name in since_own if name != caller]:
         return caller, outer[-1]
@@ -199,18 +195,17 @@ def _of_a_logged_class(
 
 def _of_an_import(
     lack: Lack, frames: list[Frame], names: list[str], installed: Installed | None
-) -> tuple[str, str] | None:
+) -> Pair | None:
     """The last module that was being imported is the caller. It names the provider, or has called into it."""
     at = max(n for n, frame in enumerate(frames) if frame.function == "<module>" and frame.in_site)
     caller, first_line = names[at], lack.raised.message.partition("\n")[0]
     if installed:
         for owner in dict.fromkeys([caller, *reversed(names)]):
-            needs = installed.needs(owner) if owner in installed.packages else []
-            named = [n for n in needs if n.name in installed.packages and _holds(first_line, n.name)]
-            # Two packages that are released together, and installed together, cannot be of different ages.
-            named = [n for n in named if not _is_pinned_and_met(n, installed)]
-            if named:
-                return owner, named[0].name
+            for need in installed.needs(owner):
+                is_named = need.name in installed.packages and _holds(first_line, need.name)
+                # Two packages that are released together, and installed together, cannot be of different ages.
+                if is_named and not (need.is_pin and installed.meets(need)):
+                    return owner, need.name
         # A package may check a requirement that its metadata leaves out.
         stated = re.search(r"(?:requires|needs) ([\w-]+) *[\d<>=]", first_line)
         if stated and (wanted := stated[1].lower().replace("_", "-")) in installed.packages:
@@ -219,15 +214,7 @@ def _of_an_import(
     return (caller, called[-1]) if caller and called else None
 
 
-def _is_pinned_and_met(need: Need, installed: Installed) -> bool:
-    is_pinned = any(each.operator == "==" and "*" not in each.version for each in need.requirement.specifier)
-    return is_pinned and need.met_by(installed.versions.get(need.name))
-
-
 def _unmet(caller: str, provider: str, installed: Installed) -> Need | None:
-    for owner, wanted in ((caller, provider), (provider, caller)):
-        if owner in installed.packages:
-            for need in installed.needs(owner):
-                if need.name == wanted and not need.met_by(installed.versions.get(wanted)):
-                    return need
-    return None
+    between = [need for need in installed.needs(caller) if need.name == provider]
+    between += [need for need in installed.needs(provider) if need.name == caller]
+    return next((need for need in between if not installed.meets(need)), None)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import tomli
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from doctor.knowledge import modules
@@ -16,22 +15,21 @@ from doctor.stack.requirements import Installed, Need
 class Declared:
     def __init__(self, path: str, text: str, environment: Environment, day: str = "") -> None:
         """`day` is that of its checkout's last commit."""
-        self.day = day
-        self.path, self._text, self._installed = path, text, Installed(environment)
+        self.path, self.day, self._installed = path, day, Installed(environment)
+        self._names_an_index = re.search(
+            r"(?m)index-url|find-links|^-[if] |tool\.uv\.(?:index|sources)", text
+        )
         lines = list(_lines(path, text))
         self._addresses = [
             line for line in lines if re.search(r"://|^-e\b|^\.|\.whl\b", line) and line[:2] != "--"
         ]
-        plain = [line for line in lines if line not in self._addresses and _is_requirement(line)]
-        # The file's markers are judged as a package's are.
-        self._installed.packages[path] = Package(path, "", requires=plain)
-        self.needs = self._installed.needs(path)
+        # The file's lines are read as a package's are, which leaves out options and whatever else is no requirement.
+        file = Package(path, "", requires=[line for line in lines if line not in self._addresses])
+        self.needs = [need for need in self._installed.needs_in(file) if not need.requirement.url]
 
     def holder_of(self, module: str) -> Need | None:
-        names = _names_for(module)
-        return next(
-            (need for need in self.needs if need.name in names and self._is_fetched_by_name(need)), None
-        )
+        holders = (need for need in self.needs if need.name in _names_for(module))
+        return next(filter(self._is_fetched_by_name, holders), None)
 
     def has_address_for(self, module: str) -> bool:
         """The package then comes from there, and the index's package of that name may be another one."""
@@ -48,14 +46,11 @@ class Declared:
         ]
 
     def met(self) -> list[Need]:
-        return [need for need in self.needs if need.met_by(self._installed.versions.get(need.name))]
+        return list(filter(self._installed.meets, self.needs))
 
     def _is_fetched_by_name(self, need: Need) -> bool:
         """Where the file names an index of its own, a name may be private to that index."""
-        names_an_index = re.search(
-            r"(?m)index-url|find-links|^-[if] |tool\.uv\.(?:index|sources)", self._text
-        )
-        return not names_an_index or modules.module_in(need.name) is not None
+        return not self._names_an_index or modules.module_in(need.name) is not None
 
 
 def _written(need: Need) -> str:
@@ -76,10 +71,3 @@ def _lines(path: str, text: str) -> Iterator[str]:
         yield from (
             re.split(r"(?:^|\s)#|\s--hash|\\", line)[0].strip(" \t\ufeff") for line in text.splitlines()
         )
-
-
-def _is_requirement(line: str) -> bool:
-    try:
-        return not Requirement(line).url
-    except InvalidRequirement:
-        return False

@@ -9,7 +9,7 @@ from doctor.knowledge.skews import break_of
 from doctor.model.snapshot.environment import Environment
 from doctor.model.structs import Frozen, Struct
 from doctor.tracebacks.blame import APPLICATIONS, Blame, Owners
-from doctor.tracebacks.missing_names import Lack
+from doctor.tracebacks.missing_names import Lack, telling_frames
 
 
 class Damage(Struct):
@@ -54,17 +54,13 @@ class Inquiry(Frozen):
     blame: Blame | None
 
     @property
-    def top(self) -> str:
-        return self.lack.module.partition(".")[0]
-
-    @property
     def provider(self) -> str:
         return self.owners.module or next(iter(self.owners.definers), "")
 
     @property
     def raiser(self) -> str:
         """The package whose file raised it. Empty for the person's own code."""
-        frames = [frame for frame in self.lack.raised.frames if frame.is_own or frame.in_site]
+        frames = telling_frames(self.lack.raised)
         return self.owners.files.get(frames[-1].in_site or "", "") if frames else ""
 
     @property

@@ -53,6 +53,10 @@ class Lack(NamedTuple):
     why: str = ""
 
     @property
+    def top(self) -> str:
+        return self.module.partition(".")[0]
+
+    @property
     def is_looked_up(self) -> bool:
         """Whether the line that failed was only given the name, as text."""
         return any("getattr(" in frame.source for frame in self.raised.frames[-1:])
@@ -123,6 +127,20 @@ def importing(raised: Raised) -> list[str]:
     return names
 
 
+def telling_frames(raised: Raised) -> list[Frame]:
+    """Those of the person's code and of packages, without Python's own."""
+    return [frame for frame in raised.frames if frame.is_own or frame.in_site]
+
+
+def folder_of(frame: Frame) -> str:
+    """The top module under site-packages that holds it. Empty for the person's code."""
+    return module_of(frame).partition(".")[0]
+
+
+def raising_folder(raised: Raised) -> str:
+    return next(map(folder_of, reversed(telling_frames(raised))), "")
+
+
 def module_of(frame: Frame) -> str:
     return (frame.in_site or "").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
@@ -151,7 +169,7 @@ def _named(raised: Raised) -> Lack | None:
                 return Lack(kind, raised, **values)
     # A decorator that binds the arguments itself names no function. The line that has called the decorator does.
     unbound = re.match(rf"got an unexpected keyword argument {_Q}(\w+)", first)
-    callers = [frame for frame in raised.frames if frame.is_own or frame.in_site][-2:-1]
+    callers = telling_frames(raised)[-2:-1]
     if unbound and callers and (call := re.search(r"(\w+)\(", callers[0].source)):
         return Lack("argument", raised, function=call[1], name=unbound[1])
     return None

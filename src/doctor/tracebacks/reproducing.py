@@ -164,7 +164,7 @@ def _known_versions(blame: Blame, environment: Environment, declared: Declared |
 
 def _named_requirements(blame: Blame, environment: Environment, declared: Declared | None) -> list[str]:
     """What may hold a missing module: only what the program's requirements, installed metadata or the table name."""
-    installed, top = Installed(environment), blame.lack.module.partition(".")[0]
+    installed, top = Installed(environment), blame.lack.top
     row, own = module_named(blame.lack.module), declared and declared.holder_of(blame.lack.module)
     if (row and row.is_built) or repository_of(top) or (declared and declared.has_address_for(top)):
         return []
@@ -172,13 +172,10 @@ def _named_requirements(blame: Blame, environment: Environment, declared: Declar
     owners = dict.fromkeys(
         filter(installed.packages.get, [blame.caller, *blame.involved, *installed.packages])
     )
-    found = []
-    for owner in owners:
-        extras = re.findall(r"extra == ['\"]([\w.-]+)", " ".join(installed.packages[owner].requires))
-        needs = (need for extra in ("", *dict.fromkeys(extras)) for need in installed.needs(owner, extra))
-        found += [need.wanted for need in needs if need.name == name][:1]
+    found = [
+        need.wanted for owner in owners for need in installed.needs_with_extras(owner) if need.name == name
+    ]
     found = [row.package + row.versions] if row and (row.versions or not found) else found[:1]
     # The package may have quite another name than its module.
-    required = installed.needs(blame.caller) if blame.caller in installed.packages else []
-    found += [need.wanted for need in required if need.name not in installed.packages]
+    found += [need.wanted for need in installed.needs(blame.caller) if need.name not in installed.packages]
     return list(dict.fromkeys([own.wanted, *found] if own else found))
