@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from doctor.advice.patches import patch_commands
 from doctor.advice.printing import commands
@@ -18,7 +18,6 @@ from doctor.stack.context import CheckContext
 _SHELL_STEPS = (steps.WriteTool, steps.InstallCompiler)
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Definition(Dockerfile):
     """`%environment` is read by a shell."""
 

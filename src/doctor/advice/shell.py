@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from doctor.failures.conditions import Facts, filled, holds
 from doctor.model.findings import Offer
 from doctor.model.instructions import Instruction
 from doctor.model.snapshot.environment import Environment
+from doctor.model.structs import Frozen
 from doctor.model.text import command_line, powershell_line
 
 if TYPE_CHECKING:
@@ -19,8 +20,7 @@ _NEVER_WHERE = {"linux": "windows", "host": "windows", "packages": "windows", "d
 _RED_HAT_NAMES = {"build-essential": "gcc gcc-c++ make", r"-dev\b": "-devel"}
 
 
-@dataclass(frozen=True)
-class Shell:
+class Shell(Frozen):
     # Those of a log. With none, it is a POSIX shell on a Debian host.
     facts: Facts = field(default_factory=dict)
 
@@ -109,11 +109,10 @@ class Shell:
         return f"apt update && apt install {packages} -y" if is_root else f"sudo apt install {packages}"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Dockerfile(Shell):
     """For an image that was scanned, so that its Python is known."""
 
-    environment: Environment
+    environment: Environment = field(kw_only=True)
 
     def tool_path(self, path: str) -> str:
         return f"{self.environment.state_folder}/tools/{path}"
@@ -158,5 +157,5 @@ def say(text: str) -> Instruction:
     return Instruction("say", text)
 
 
-def export(name: str, value: str, note: str = "") -> Instruction:
-    return Instruction("export", f"{name}={value}", note)
+def export(name: str, value: str) -> Instruction:
+    return Instruction("export", f"{name}={value}")

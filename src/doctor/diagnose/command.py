@@ -1,14 +1,14 @@
 """What `doctor run` found out about a command."""
 
 import signal
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from doctor.diagnose.diagnosis import Report
 from doctor.model.runs import ProcessExit
+from doctor.model.structs import Struct
 
 
-@dataclass
-class CommandReport:
+class CommandReport(Struct):
     words: list[str]
     ending: ProcessExit
     runs: int = 1

@@ -41,13 +41,11 @@ def compare(a: Diagnosis, b: Diagnosis) -> list[Difference]:
         for each in _differing("system", _machine, a, b, only_known=True)
     ]
     if a.environment and b.environment:
-        found += _pythons(a, b)
+        found += _pythons(a.environment.python_version, b.environment.python_version)
         found += _packages(a, b)
         found += _libraries(a, b)
-        found += [
-            replace(each, reason="It changes how the environment starts.")
-            for each in _differing("fix", _hooks, a, b)
-        ]
+        for each in _differing("fix", _hooks, a, b):
+            found.append(replace(each, reason="It changes how the environment starts."))
     for each in _differing("variable", _variables, a, b):
         found.append(replace(each, reason=_VARIABLES.get(each.name, "GPU programs read it.")))
     return sorted(found, key=lambda each: not each.reason)
@@ -109,9 +107,7 @@ def _hooks(side: Diagnosis) -> dict[str, str]:
     return dict.fromkeys(side.environment.applications.hooks if side.environment else (), "in force")
 
 
-def _pythons(a: Diagnosis, b: Diagnosis) -> Iterator[Difference]:
-    assert a.environment and b.environment
-    ours, theirs = a.environment.python_version, b.environment.python_version
+def _pythons(ours: str, theirs: str) -> Iterator[Difference]:
     if ours != theirs:
         is_minor = numbers(ours)[:2] != numbers(theirs)[:2]
         reason = "Each Python has its own wheels." if is_minor else ""

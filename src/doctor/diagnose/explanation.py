@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,12 +18,12 @@ from doctor.logs.reading import Reading
 from doctor.logs.streams import follow
 from doctor.logs.unexplained import Unexplained, unexplained
 from doctor.logscan.facts import LABELS
-from doctor.logscan.outcome import LastError
 from doctor.logscan.source import Cells, Source
 from doctor.model.errors import ExitCode
 from doctor.model.findings import Finding, ShownByRun, Unknown
 from doctor.model.project_files import kind_of
 from doctor.model.snapshot.machine import Machine
+from doctor.model.structs import Struct
 from doctor.model.text import command_line
 from doctor.stack.context import Assumptions, CheckContext
 
@@ -31,11 +31,9 @@ from doctor.stack.context import Assumptions, CheckContext
 _CITATION = r"(?:^|(?<=consequence of )|(?<=continued, and ))([Ll])ine (\d+)(?=[:.]| is )"
 
 
-@dataclass
-class Log:
+class Log(Struct):
     diagnosis: Diagnosis
     facts: dict[str, str]
-    last_error: LastError | None
     reading: Reading
     unexplained: Unexplained | None = None
     # Only a notebook has them.
@@ -84,7 +82,7 @@ def read_log(
     facts = {name: reading.facts[name] for name in LABELS if name in reading.facts}
     if source.cells:
         _cite_cells(diagnosis, source.cells)
-    return Log(diagnosis, facts, reading.last_error, reading, failure, source.cells)
+    return Log(diagnosis, facts, reading, failure, source.cells)
 
 
 def _cite_cells(own: Diagnosis, cells: Cells) -> None:
@@ -120,8 +118,7 @@ def _same_cause(finding: Finding, scanned: Report | None) -> list[tuple[Diagnosi
     return confirmations(finding, (target for target in scanned.targets if target.context)) if scanned else []
 
 
-@dataclass
-class Explanation:
+class Explanation(Struct):
     logs: list[Log]
     assumed: Assumptions
     # The places that were named, before any fix and afterwards.

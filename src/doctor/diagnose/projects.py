@@ -20,11 +20,8 @@ _OF_THE_SYSTEM = ("system-library", "cuda-library-missing", "toolkit-missing", "
 
 def context_for(context: CheckContext, environment: Environment) -> CheckContext | None:
     """Where a project was resolved for several CPUs, each has its own GPUs. None if it has none of these."""
-    cpus = {
-        each.machine
-        for each in context.machine.environments
-        if each.project and each.name == environment.name
-    }
+    same = (each for each in context.machine.environments if each.project and each.name == environment.name)
+    cpus = {each.machine for each in same}
     if not (environment.project and context.assumed.gpu and len(cpus) > 1):
         return context
     own = [gpu for gpu in context.assumed.gpus if cpu_beside(gpu) == environment.machine]
@@ -102,23 +99,18 @@ def with_fixes_for_files(finding: Finding, environment: Environment) -> Finding:
     """Other packages mean an edit of the person's files. Any other fix has to wait for the install."""
 
     def adapted(offer: Offer) -> Offer:
-        if offer.safety != "manual" and all(step.replaces_packages for step in offer.steps):
+        if offer.safety == "manual":
+            return offer
+        if all(step.replaces_packages for step in offer.steps):
             return replace(offer, safety="disruptive")
-        return (
-            offer
-            if offer.safety == "manual"
-            else replace(offer, summary=f"After the install, with `doctor --fix`: {offer.summary}")
-        )
+        return replace(offer, summary=f"After the install, with `doctor --fix`: {offer.summary}")
 
-    fixes = list(map(adapted, finding.fixes))
-    is_image = environment.project and kind_of(environment.project.file.rpartition("/")[2]) == "dockerfile"
-    if (
-        finding.severity == "error"
-        and not is_image
-        and any(s.replaces_packages for fix in fixes for s in fix.steps)
-    ):
-        is_file = environment.project and environment.name == environment.project.file
-        command = command_line(["doctor", "install", *(["-r"] if is_file else []), environment.name])
+    assert environment.project
+    fixes, file = list(map(adapted, finding.fixes)), environment.project.file
+    changes_packages = any(step.replaces_packages for fix in fixes for step in fix.steps)
+    if finding.severity == "error" and changes_packages and kind_of(file.rpartition("/")[2]) != "dockerfile":
+        flags = ["-r"] if environment.name == file else []
+        command = command_line(["doctor", "install", *flags, environment.name])
         summary = "Install it as of its date, with builds that suit the GPU. Its files stay as they are."
         fixes.insert(0, Offer("install-project", "manual", summary, instructions=[command]))
     return replace(finding, fixes=fixes)

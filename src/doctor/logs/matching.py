@@ -1,7 +1,6 @@
 """The records that a log matches, each with the facts of its own lines."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from doctor.failures.conditions import Facts, holds
 from doctor.failures.facts import package_at_fault, with_derived
@@ -9,12 +8,12 @@ from doctor.failures.record import KnownFailure
 from doctor.logscan.search import Sightings
 from doctor.logscan.window import Hit
 from doctor.model.raised import Raised
+from doctor.model.structs import Frozen
 
 _INNERMOST = 30
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(Frozen):
     failure: KnownFailure
     # What its own lines say. They count for more than the facts of the whole log.
     values: dict[str, str]

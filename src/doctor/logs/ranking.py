@@ -1,7 +1,7 @@
 """Decides which of the known failures in a log is the root cause, which follow from it, and which do not matter."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from doctor.causes import all_causes
 from doctor.failures.conditions import Facts, filled
@@ -12,12 +12,12 @@ from doctor.logscan.outcome import USED_GPU, WENT_ON, LastError
 from doctor.logscan.search import Sightings
 from doctor.logscan.window import Hit
 from doctor.model.findings import Finding, RuledOut
+from doctor.model.structs import Struct
 
 _LONGEST_EXCEPTION_NAME = 40
 
 
-@dataclass
-class _Clue:
+class _Clue(Struct):
     hit: Hit
     match: Match
     # The position of the last match of its record.

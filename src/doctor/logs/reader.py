@@ -192,11 +192,10 @@ def with_finding(reading: Reading, found: Finding, raised: Raised) -> Reading:
 
 def excerpt(text: str, context: CheckContext) -> list[LogLine]:
     """The lines that a verdict on this log needs. The rest stays out of snapshots, since it may hold anything."""
-    data = [text.encode(errors="replace")]
     with _one_reader:
-        if not read_chunks(data, known_facts(context)).findings:
+        seen = searcher().search([text.encode(errors="replace")])
+        if not read_sightings(seen, known_facts(context)).findings:
             return []
-        seen = searcher().search(data)
     lines, error = text.split("\n"), last_error(seen.endings, _ignored())
     centres = {hit.line_number for sighting in seen.of.values() for hit in sighting.hits}
     centres |= {len(lines), error.line_number if error else len(lines)}

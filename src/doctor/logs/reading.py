@@ -1,17 +1,17 @@
 """What one log shows."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from doctor.logs.matching import Match
 from doctor.logscan.outcome import LastError
 from doctor.logscan.window import Window
 from doctor.model.findings import Finding, RuledOut, Unknown
 from doctor.model.raised import Raised
+from doctor.model.structs import Struct
 from doctor.tracebacks.missing_names import Lack
 
 
-@dataclass
-class Reading:
+class Reading(Struct):
     # The root cause first.
     findings: list[Finding]
     ruled_out: list[RuledOut]
@@ -32,8 +32,7 @@ class Reading:
     plugins: list["Plugin"] = field(default_factory=list)
 
 
-@dataclass
-class Plugin:
+class Plugin(Struct):
     folder: str
     # Of its own lines alone, which have these numbers in the whole log.
     reading: Reading

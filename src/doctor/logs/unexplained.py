@@ -1,7 +1,6 @@
 """What can be said of a failure that no cause explains."""
 
 import re
-from dataclasses import dataclass
 
 from doctor.advice.log_context import LogContext
 from doctor.advice.other_makers import pointer
@@ -9,11 +8,11 @@ from doctor.failures.files import known_failures
 from doctor.logs.advising import offers_of, stated_fix
 from doctor.logs.matching import error_matches
 from doctor.logs.reading import Reading
+from doctor.model.structs import Frozen
 from doctor.tracebacks.missing_names import raising_folder
 
 
-@dataclass(frozen=True)
-class Unexplained:
+class Unexplained(Frozen):
     # Of the root exception, or else of the last error.
     line_number: int
     line: str

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import re2
 
@@ -11,13 +12,17 @@ _MOST_MATCHES = 3000
 _OFTEN = 8
 
 
+def any_of(words: Iterable[bytes]) -> Any:
+    """An automaton that matches the longest of these words at each place."""
+    options = re2.Options()
+    options.longest_match, options.max_mem, options.encoding = True, 2**26, re2.Options.Encoding.LATIN1
+    return re2.compile(b"|".join(map(re.escape, sorted(words))), options)
+
+
 class Words:
     def __init__(self, words: Sequence[bytes]) -> None:
-        self._options = re2.Options()
-        self._options.longest_match, self._options.max_mem = True, 2**26
-        self._options.encoding = re2.Options.Encoding.LATIN1
+        self.words, self._pattern = words, any_of(words)
         self._numbers = {word: number for number, word in enumerate(words)}
-        self._pattern = re2.compile(b"|".join(map(re.escape, sorted(words))), self._options)
         self._beginnings: dict[bytes, list[int]] = {}
 
     def find(self, text: bytes) -> Iterator[tuple[int, int]]:
@@ -39,8 +44,8 @@ class Words:
 class Finder:
     """Finds the words in one part of a log after another. Those that keep coming leave the automaton."""
 
-    def __init__(self, words: Sequence[bytes], automaton: Words) -> None:
-        self._rare, self._automaton = list(words), automaton
+    def __init__(self, words: Words) -> None:
+        self._rare = words
         self._counts: Counter[bytes] = Counter()
         self.common: list[bytes] = []
 
@@ -51,10 +56,9 @@ class Finder:
             self._counts.clear()
             if repeated:
                 self.common += repeated
-                self._rare = sorted(set(self._rare).difference(repeated))
-                self._automaton = Words(self._rare)
+                self._rare = Words(sorted(set(self._rare.words).difference(repeated)))
         places: dict[bytes, list[int]] = {}
-        for number, start in self._automaton.find(text):
-            places.setdefault(self._rare[number], []).append(start)
+        for number, start in self._rare.find(text):
+            places.setdefault(self._rare.words[number], []).append(start)
         self._counts.update({word: len(starts) for word, starts in places.items()})
         return places

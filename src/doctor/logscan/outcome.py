@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from doctor.logscan.cleaning import squeezed
 from doctor.logscan.signs import Sign
-from doctor.logscan.templates import template
+from doctor.logscan.templates import holds_any
 from doctor.logscan.window import Window
 from doctor.model.runs import READY
+from doctor.model.structs import Frozen
 
 WENT_ON = Sign((*READY, "Training {complete|finished}", "train_runtime:", "Successfully {installed|built}"))
 USED_GPU = Sign(
@@ -85,8 +85,7 @@ _GPU_WORDS = (
 )
 
 
-@dataclass(frozen=True)
-class LastError:
+class LastError(Frozen):
     position: int
     line_number: int
     line: str
@@ -129,9 +128,7 @@ def last_complaint(ending: Window, ignored: Ignored) -> LastError | None:
 
 def last_doubt(ending: Window) -> LastError | None:
     """For a log with no failure: a line that says that the work hangs, or has stayed on the CPU."""
-    for start in _last_starts(_DOUBT, ending.text):
-        return _on_line(ending, start)
-    return None
+    return next((_on_line(ending, start) for start in _last_starts(_DOUBT, ending.text)), None)
 
 
 def _last_starts(pattern: bytes, text: bytes) -> Iterator[int]:
@@ -147,9 +144,7 @@ def _error_at(window: Window, start: int, ignored: Ignored, wrappers: bool) -> L
     before = re.split(rb"[\r\n]", window.text[max(0, start - 100) : start])[-1]
     message = re.split(rb"[\r\n]", window.text[start : start + 300])[0]
     own = (before + message).decode(errors="replace")
-    letters = squeezed(before + message)
-    known = ignored.harmless if wrappers else [*ignored.harmless, *ignored.wrappers]
-    if any(template(text).regex.search(letters) for text in known):
+    if holds_any(squeezed(before + message), [*ignored.harmless, *(() if wrappers else ignored.wrappers)]):
         return None
     # A warning may share the line, after the exception's text.
     if is_exception := bool(re.match(_EXCEPTION, message)):

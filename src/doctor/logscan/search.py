@@ -7,15 +7,16 @@ pattern run, and only for the first few matches is the log's own text looked at.
 import re
 from collections import deque
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import islice
 
 from doctor.logscan.anchors import Finder, Words
 from doctor.logscan.cleaning import CHUNK, cleaned, piece_end, squeezed, without_prefixes
 from doctor.logscan.signs import Sign
-from doctor.logscan.templates import Template, template
+from doctor.logscan.templates import Template, holds_any, template
 from doctor.logscan.translation import in_english
 from doctor.logscan.window import Hit, Window
+from doctor.model.structs import Struct
 
 # Windows share this many bytes on either side of a cut, so that no message is cut in two.
 _OVERLAP = 4096
@@ -32,8 +33,7 @@ _SAMPLE = 2**15
 _ERROR_WORDS = (b"error:", b"exception:", b"fatal", b"coredumped", b"segmentationfault", b"traceback(most")
 
 
-@dataclass
-class Sighting:
+class Sighting(Struct):
     """Where one log shows one sign."""
 
     hits: list[Hit] = field(default_factory=list)
@@ -42,8 +42,7 @@ class Sighting:
     looks: int = 0
 
 
-@dataclass
-class Sightings:
+class Sightings(Struct):
     of: dict[Sign, Sighting]
     # The last parts of the log that may hold an error, and its very end.
     endings: list[Window]
@@ -78,7 +77,7 @@ class Search:
     """The search of one log, which can be asked for its result at any time, and then go on."""
 
     def __init__(self, searcher: Searcher) -> None:
-        self._rules, self._finder = searcher.rules, Finder(list(searcher.rules), searcher.words)
+        self._rules, self._finder = searcher.rules, Finder(searcher.words)
         self._seen: dict[Sign, Sighting] = {}
         self._endings: deque[Window] = deque(maxlen=3)
         self._held, self._beginning = bytearray(), b""
@@ -142,7 +141,7 @@ class Search:
         letters = squeezed(text)
         end = len(letters) if is_last else max(start, len(letters) - len(squeezed(text[-_OVERLAP:])))
         shown_from = line + carried.count(b"\n") - shown_carried.count(b"\n")
-        return Window(text, letters, start, end, offset, line, shown_carried + shown, shown_from, is_last)
+        return Window(text, letters, start, end, offset, line, shown_carried + shown, shown_from)
 
 
 def _record(
@@ -193,8 +192,4 @@ def _places_backwards(window: Window, word: bytes) -> Iterator[int]:
 
 def _stands_right(sign: Sign, window: Window, match: re.Match[bytes]) -> bool:
     nearby = window.squeezed[max(0, match.start() - _NEARBY) : match.end() + _NEARBY]
-    return not _holds_any(nearby, sign.unless) and (not sign.beside or _holds_any(nearby, sign.beside))
-
-
-def _holds_any(text: bytes, messages: tuple[str, ...]) -> bool:
-    return any(template(message).regex.search(text) for message in messages)
+    return not holds_any(nearby, sign.unless) and (not sign.beside or holds_any(nearby, sign.beside))

@@ -7,7 +7,7 @@ import re
 import sys
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from io import FileIO
 from itertools import accumulate, chain, pairwise
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from doctor.logscan.cleaning import cleaned
 from doctor.model import reading
 from doctor.model.errors import UsageError
+from doctor.model.structs import Struct
 
 # A decompressor drops the block in which it meets damage, so its blocks are small.
 _BLOCK = 2**12
@@ -24,8 +25,7 @@ _NOTEBOOK = rb'(?s)(?:\xef\xbb\xbf)?\s*\{.*"(?:cells"\s*:\s*\[|nbformat(?:_minor
 _LARGEST_NOTEBOOK = 2**26
 
 
-@dataclass
-class Cells:
+class Cells(Struct):
     """The line on which each cell's output begins, and that cell's number."""
 
     first_lines: list[int] = field(default_factory=list)

@@ -1,6 +1,7 @@
 """Turns a sign's message into a pattern over squeezed text, and into the words that announce it."""
 
 import re
+from collections.abc import Iterable
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -102,6 +103,10 @@ class Template:
 @cache
 def template(message: str) -> Template:
     return Template(message)
+
+
+def holds_any(squeezed_text: bytes, messages: Iterable[str]) -> bool:
+    return any(template(message).regex.search(squeezed_text) for message in messages)
 
 
 def fields_of(message: str) -> list[str]:

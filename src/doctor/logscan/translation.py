@@ -3,9 +3,8 @@
 from functools import cache
 from typing import Any
 
-import re2
-
 from doctor.knowledge import table
+from doctor.logscan.anchors import any_of
 
 
 def in_english(text: bytes) -> bytes:
@@ -20,6 +19,4 @@ def in_english(text: bytes) -> bytes:
 def _glossary() -> tuple[Any, dict[bytes, bytes]]:
     rows = table("translations").items()
     english = {phrase.encode(): words.encode() for words, phrases in rows for phrase in phrases}
-    options = re2.Options()
-    options.longest_match, options.encoding = True, re2.Options.Encoding.LATIN1
-    return re2.compile(b"|".join(map(re2.escape, english)), options), english
+    return any_of(english), english

@@ -1,11 +1,11 @@
 """A stretch of a log, and the way back from a match in its squeezed form to the line that was printed."""
 
 import re
-from dataclasses import dataclass
 
 from doctor.logscan.cleaning import position_in
 from doctor.logscan.templates import FIELDS, VERSION, Template
 from doctor.logscan.translation import in_english
+from doctor.model.structs import Frozen
 from doctor.model.text import printable
 
 # torch's advice on memory is about 900 characters long.
@@ -28,8 +28,7 @@ _CARRIES_ON = r"(?i)\bfalling back\b|\busing [\w ]{1,40} instead\b"
 _ERROR = r"\b(?:ERROR|FATAL|CRITICAL)\b|NCCL WARN|Warning +Failed|Traceback \(most"
 
 
-@dataclass(frozen=True)
-class Hit:
+class Hit(Frozen):
     message: Template
     # Counted in squeezed characters from the start of the log: orders hits that share a line.
     position: int
@@ -45,8 +44,7 @@ class Hit:
     frame: str
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(Frozen):
     text: bytes
     squeezed: bytes
     # The part of `squeezed` that is this window's to search; its neighbours hold the rest too.
@@ -57,7 +55,6 @@ class Window:
     # The same lines with their prefixes, which tell a person which process spoke.
     shown: bytes
     first_shown_line: int
-    is_last: bool
 
     def hit(self, message: Template, match: re.Match[bytes]) -> Hit | None:
         """None where the words were only quoted as source code."""

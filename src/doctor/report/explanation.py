@@ -22,7 +22,7 @@ def explanation_json(explanation: Explanation) -> dict[str, Any]:
     if explanation.final and any(target.applied for target in explanation.final.targets):
         document["verdict"] = verdict(explanation.final)[1]
     for log, target in zip(explanation.logs, document["targets"], strict=False):
-        error = log.last_error
+        error = log.reading.last_error
         target["facts"], target["setting"] = log.facts, _setting(log)
         if log.unexplained:
             target["unexplained"] = asdict(log.unexplained)
@@ -35,13 +35,9 @@ def explanation_json(explanation: Explanation) -> dict[str, Any]:
             if explanation.scanned and (is_confirmed or explanation.can_be_scanned_for(finding)):
                 entry["confirmed"] = is_confirmed
         if log.cells:
-            cited = [
-                *target["findings"],
-                *target["ruled_out"],
-                target["last_error"],
-                target.get("unexplained"),
-            ]
-            for entry in (entry for entry in cited if entry and entry.get("line_number")):
+            errors = target["last_error"], target.get("unexplained")
+            cited = (entry for entry in (*target["findings"], *target["ruled_out"], *errors) if entry)
+            for entry in (entry for entry in cited if entry.get("line_number")):
                 entry["cell"], entry["line_number"] = log.cells.place(entry["line_number"])
     return document
 
@@ -86,11 +82,11 @@ def _write(explanation: Explanation, writer: Writer, log: Log, told: Sequence[Fi
         writer.line(f"{what} is {on} {log.citation(failure.line_number)}:", 2)
         writer.verbatim(failure.line, 4)
         writer.line(f"Next: {failure.next_step}", 2)
-    elif log.last_error and log.reading.went_on and not diagnosis.errors:
-        where = log.citation(log.last_error.line_number)
+    elif log.reading.last_error and log.reading.went_on and not diagnosis.errors:
+        where = log.citation(log.reading.last_error.line_number)
         writer.line(f"The program continued after the last error, {on} {where}:", 2)
-        writer.verbatim(log.last_error.line, 4)
-    elif diagnosis.status == "warning" and not (log.last_error or log.reading.plugins):
+        writer.verbatim(log.reading.last_error.line, 4)
+    elif diagnosis.status == "warning" and not (log.reading.last_error or log.reading.plugins):
         writer.blank()
         writer.line("This is only a warning. The log does not show that the program failed.")
     for unknown in diagnosis.unknowns[: -1 if log.unexplained else None]:

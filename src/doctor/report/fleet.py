@@ -102,11 +102,9 @@ def _basis(report: Report) -> str:
     if not places:
         return "No environment with GPU packages was found. To check an environment, use --python PATH."
     read = listed(places) if len(places) <= _MOST_WORDINGS else counted(len(places), "environment")
-    if any(target.smoke for target in report.targets):
-        return f"Read the files of {read}."
-    return (
-        f"Read the files of {read}. Nothing was run. To run a test, use `doctor smoke` with the same flags."
-    )
+    has_run = any(target.smoke for target in report.targets)
+    advice = "" if has_run else " Nothing was run. To run a test, use `doctor smoke` with the same flags."
+    return f"Read the files of {read}.{advice}"
 
 
 def _label(group: Group) -> str:

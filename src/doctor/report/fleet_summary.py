@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from doctor.diagnose.diagnosis import Diagnosis, Report
 from doctor.knowledge.packages import gpu_packages
 from doctor.model.address import HOST_KINDS
 from doctor.model.findings import Finding, Status
+from doctor.model.structs import Struct
 from doctor.stack.context import short_name
 
 HEALTHY, UNREACHABLE, NO_VERDICT, SMOKE_FAILED = "healthy", "unreachable", "no verdict", "smoke failed"
@@ -18,8 +19,7 @@ _GRAVEST_FIRST = ("error", "unknown", "warning", "ok")
 _COMPARED_TOO = ("numpy", "transformers")
 
 
-@dataclass
-class Group:
+class Group(Struct):
     """The hosts that share a cause. A host with several causes is in several groups."""
 
     # A cause's id, or one of the four labels above.
@@ -30,8 +30,7 @@ class Group:
     members: list[tuple[Diagnosis, Finding | None]] = field(default_factory=list)
 
 
-@dataclass
-class Difference:
+class Difference(Struct):
     # "driver", "GPUs", or a package's name.
     subject: str
     # The environment that holds the package; "" for the host itself.
@@ -43,8 +42,7 @@ class Difference:
     usual_count: int
 
 
-@dataclass
-class Summary:
+class Summary(Struct):
     hosts: list[str]
     # The gravest first.
     groups: list[Group]
@@ -114,9 +112,8 @@ def _facts(target: Diagnosis) -> dict[str, str]:
     environment = target.environment
     if environment and not environment.unreadable:
         compared = [*gpu_packages(environment), *filter(None, map(environment.package, _COMPARED_TOO))]
-        return {"Python": environment.python_version} | {
-            package.name: package.version for package in compared
-        }
+        versions = {package.name: package.version for package in compared}
+        return {"Python": environment.python_version, **versions}
     if target.kind not in HOST_KINDS or not target.context or target.context.machine.unreachable:
         return {}
     driver = target.context.machine.driver

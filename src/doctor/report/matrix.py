@@ -2,19 +2,18 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from doctor.knowledge import packages
 from doctor.knowledge.gpus import desktop_capabilities
 from doctor.knowledge.kernels import Support, all_targets, library_support
 from doctor.model.findings import Finding
 from doctor.model.snapshot.environment import Environment, Package, Triton
+from doctor.model.structs import Struct
 from doctor.stack.context import CheckContext
 from doctor.stack.triton import assembles_for
 
 
-@dataclass
-class Row:
+class Row(Struct):
     package: str
     library: str
     # None where it could not be read.
@@ -27,8 +26,7 @@ class Row:
     is_verdict: bool = False
 
 
-@dataclass
-class Matrix:
+class Matrix(Struct):
     capabilities: list[int]
     # The name of each GPU that is judged against, by capability.
     marked: dict[int, str]

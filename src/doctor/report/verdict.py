@@ -60,9 +60,8 @@ def since_it_worked(report: Report) -> list[str]:
 def _fitting(report: Report) -> list[str]:
     hosts = [target for target in report.targets if target.kind == "host"]
     fit = fit_of(hosts[0].context) if len(hosts) == 1 and hosts[0].context else None
-    if not (fit and fit.is_whole and fit.best) or ("gpu-memory", "model") in (
-        f.key for f in hosts[0].findings
-    ):
+    is_too_large = any(finding.key == ("gpu-memory", "model") for host in hosts for finding in host.findings)
+    if is_too_large or not (fit and fit.is_whole and fit.best):
         return []
     how = f"with {command_line(fit.flags())}" if fit.flags() else "by the size of its weights"
     how = "with the flags of this command" if fit.serving.engine else how
@@ -101,10 +100,8 @@ def _of_findings(report: Report, choosing_a_gpu: str, running: str) -> tuple[Sta
     if contexts and not gpus:
         if maker := next(filter(None, (each.machine.platform.other_maker for each in contexts)), None):
             return status, f"No error was found. {pointer(maker)}{tail}"
-        return (
-            status,
-            f"There is no NVIDIA GPU here, and no error. To simulate a GPU, {choosing_a_gpu}.{tail}",
-        )
+        hint = f"To simulate a GPU, {choosing_a_gpu}."
+        return status, f"There is no NVIDIA GPU here, and no error. {hint}{tail}"
     places = [target for target in report.targets if target.environment]
     if contexts and not places:
         hint = "To check an environment, use --python PATH."

@@ -171,6 +171,5 @@ def _fix_result(repaired: list[Diagnosis]) -> tuple[str, Page]:
             page.heading(place_name(target))
         add_result(page, target)
     title = "Partly fixed" if any(target.status == "error" for target in repaired) else "Fixed"
-    return f"{title}. Press u to undo it." if has_changed(
-        repaired
-    ) else "Not fixed. Nothing has changed.", page
+    title = f"{title}. Press u to undo it." if has_changed(repaired) else "Not fixed. Nothing has changed."
+    return title, page

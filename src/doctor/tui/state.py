@@ -1,6 +1,6 @@
 """What the app has been told so far, and the report that follows from it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from doctor.api.comparing import note_last_worked
 from doctor.diagnose.diagnosis import Diagnosis, Report
@@ -9,6 +9,7 @@ from doctor.diagnose.merging import adopt_shown
 from doctor.knowledge.gpus import model_named
 from doctor.model.results import StageResult
 from doctor.model.snapshot.machine import Machine, Snapshot
+from doctor.model.structs import Frozen
 from doctor.report.node import Node
 from doctor.report.tree import forest
 from doctor.stack.context import Assumptions
@@ -16,8 +17,7 @@ from doctor.stack.context import Assumptions
 Smoke = dict[tuple[str | None, str | None], dict[str, list[StageResult]]]
 
 
-@dataclass(frozen=True)
-class State:
+class State(Frozen):
     """Never changed, so that a thread can judge it while more arrives."""
 
     assumed: Assumptions

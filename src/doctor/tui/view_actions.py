@@ -159,7 +159,7 @@ async def _read(app: Shell, source: Source) -> None:
                 log.diagnosis.ruled_out[index] = replace(item, text=f"{where}: {item.text}")
     if not (found := {log.diagnosis.id: log.diagnosis for log in logs if log.diagnosis.findings}):
         message = f"No cause was found in {logs[0].diagnosis.name}."
-        if last := logs[0].last_error:
+        if last := logs[0].reading.last_error:
             message += f" The last error ({logs[0].citation(last.line_number)}) is: {last.line[:200]}"
         raise DoctorError(message)
     await session.learn(logs=found | session.known.logs | found)
