@@ -33,7 +33,7 @@ class Declared:
 
     def has_address_for(self, module: str) -> bool:
         """The package then comes from there, and the index's package of that name may be another one."""
-        words = set(map(canonicalize_name, re.split(r"[/@#=\s]|\.git|-\d", " ".join(self._addresses))))
+        words = set(map(canonicalize_name, re.split(r"[\\/@#=\s]|\.git|-\d", " ".join(self._addresses))))
         return not words.isdisjoint(_names_for(module))
 
     def absent(self) -> list[str]:
@@ -68,6 +68,6 @@ def _lines(path: str, text: str) -> Iterator[str]:
         with suppress(tomli.TOMLDecodeError, AttributeError, TypeError):
             yield from map(str, tomli.loads(text).get("project", {}).get("dependencies", []))
     else:
-        yield from (
-            re.split(r"(?:^|\s)#|\s--hash|\\", line)[0].strip(" \t\ufeff") for line in text.splitlines()
-        )
+        # As pip reads it: a backslash continues a line only at its end, and elsewhere is part of a path.
+        joined = re.sub(r"\\[ \t]*\r?\n", "", re.sub(r"(?m)(?:^|[ \t])#.*", "", text.removeprefix("\ufeff")))
+        yield from (re.split(r"\s--hash", line)[0].strip() for line in joined.splitlines())
