@@ -72,7 +72,7 @@ def environment_if_any(app: Shell) -> Diagnosis | None:
         target = environment(app.session.report, app.selected)
     except DoctorError:
         return None
-    return None if target.kind == "project" else target
+    return target if target.kind == "environment" else None
 
 
 def only(target: Diagnosis | None, scanned: Selection) -> Selection:
