@@ -6,11 +6,12 @@ import pytest
 
 from doctor.diagnose.engine import diagnose
 from doctor.model.errors import ExitCode
+from doctor.model.snapshot.driver import Gpu
 from doctor.remote.system import driver_files
 from tests.support.command import doctor
 from tests.support.driver import gpu, install_driver
 from tests.support.host import KERNEL, assert_finds, assert_healthy
-from tests.support.recorded import judge
+from tests.support.recorded import judge, recorded
 
 FAILED_START = "NVRM: GPU 0000:02:00.0: RmInitAdapter failed! (0x62:0x40:1860)"
 
@@ -217,3 +218,12 @@ def test_where_nvml_gives_no_capability_cuda_does(host, driver):
     driver(gpu("a100", hides_capability=1))
     assert_healthy(host)
     assert host.report().targets[0].context.gpus[0].capability == 80
+
+
+def test_a_hidden_gpu_on_windows_gets_powershells_command():
+    snapshot = recorded("torch-2.6.0")
+    (host,) = snapshot.machines
+    host.platform.system, host.driver.nvml.gpus = "Windows", [Gpu(name="RTX 4090", capability=89)]
+    host.environments[0].variables["CUDA_VISIBLE_DEVICES"] = "3"
+    (finding,) = (each for each in judge(snapshot).findings if each.cause == "gpu-hidden")
+    assert finding.fixes[0].instructions[0] == "Remove-Item Env:CUDA_VISIBLE_DEVICES"

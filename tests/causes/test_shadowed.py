@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
+from doctor.model.snapshot.environment import Shadow
 from tests.support.real import listing
-from tests.support.recorded import causes
+from tests.support.recorded import causes, judge, recorded
 from tests.support.small import SmallEnvironment
 from tests.wheels.miniature import UP_TO_HOPPER, cudnn, torch, torchvision
 
@@ -82,3 +83,23 @@ def test_a_copy_in_the_users_site_folder(stack, other, judged, tmp_path):
     (finding,) = judged(stack.python, PYTHONUSERBASE=other.folder).findings
     assert "from the user's site folder" in finding.summary
     assert finding.fixes[0].instructions == ["export PYTHONNOUSERSITE=1"]
+
+
+@pytest.mark.parametrize(
+    ("system", "folder", "path", "command"),
+    [
+        ("Linux", "/opt/ros/lib", "/opt/ros/lib/:/lib", "export PYTHONPATH=/lib"),
+        ("Linux", "/srv/mysrc", "mysrc:src", "export PYTHONPATH=src"),
+        ("Windows", "C:/old", r"C:\old;D:\app", r'$env:PYTHONPATH = "D:\app"'),
+        ("Windows", "C:/old", r"C:\old", "Remove-Item Env:PYTHONPATH"),
+        ("Windows", "C:/Users/me/site", "", '$env:PYTHONNOUSERSITE = "1"'),
+    ],
+)
+def test_only_the_copys_folder_leaves_the_path(system, folder, path, command):
+    snapshot = recorded("torch-2.6.0")
+    environment = snapshot.machines[0].environments[0]
+    environment.system, environment.variables["PYTHONPATH"] = system, path
+    environment.shadows = [Shadow("tqdm", "4.0", folder, "3.0")]
+    environment.outside_folders = {folder: "PYTHONPATH" if path else "user site"}
+    (finding,) = (each for each in judge(snapshot).findings if each.cause == "package-shadowed")
+    assert finding.fixes[0].instructions == [command]

@@ -19,7 +19,8 @@ _TORCH_INDEX = "https://download.pytorch.org/whl"
 
 def with_commands(offer: Offer, shell: Shell, context: CheckContext, environment: Environment) -> Offer:
     found = [each for step in offer.steps for each in instructions_for(step, shell, context, environment)]
-    return replace(offer, instructions=shell.lines(found), by_hand=found)
+    # A fix without steps has its commands already.
+    return replace(offer, instructions=shell.lines(found), by_hand=found) if offer.steps else offer
 
 
 def commands(step: steps.Step, shell: Shell, context: CheckContext, environment: Environment) -> list[str]:
@@ -50,7 +51,7 @@ def instructions_for(
             value = shell.tool_path(step.tool_path) if step.tool_path else shell.literal(step.value or "")
             yield export(step.name, value)
         case steps.UnsetVariable():
-            yield Instruction("run", ("Remove-Item Env:" if shell.is_powershell else "unset ") + step.name)
+            yield Instruction("run", shell.setting(step.name, ""))
         case steps.Install():
             yield from _install(step, environment)
         case steps.ReplaceTorch():

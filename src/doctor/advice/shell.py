@@ -24,6 +24,10 @@ class Shell(Frozen):
     # Those of a log. With none, it is a POSIX shell on a Debian host.
     facts: Facts = field(default_factory=dict)
 
+    @staticmethod
+    def of(is_windows: bool) -> "Shell":
+        return Shell({"windows": "yes"} if is_windows else {})
+
     @property
     def is_powershell(self) -> bool:
         return "windows" in self.facts
@@ -42,6 +46,12 @@ class Shell(Frozen):
 
     def quoted(self, words: Sequence[str]) -> str:
         return powershell_line(words) if self.is_powershell else command_line(words)
+
+    def setting(self, name: str, value: str) -> str:
+        """The command that gives a variable exactly this value, or unsets it for an empty one."""
+        if self.is_powershell:
+            return self._export(name, self.literal(value)) if value else f"Remove-Item Env:{name}"
+        return f"export {name}={command_line([value])}" if value else f"unset {name}"
 
     def tool_path(self, path: str) -> str:
         return f"$HOME/{self.literal(path)}"

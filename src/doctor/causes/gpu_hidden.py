@@ -13,6 +13,7 @@ numbered from 0 again. Create a MIG instance or turn MIG off. Under Slurm, ask f
 from collections.abc import Iterator
 from typing import Any
 
+from doctor.advice.shell import Shell
 from doctor.causes import Cause
 from doctor.knowledge.visibility import visible_gpus
 from doctor.model.findings import Finding, Observation, Severity
@@ -87,7 +88,8 @@ def _by_variable(context: CheckContext, variables: dict[str, str], source: str) 
     ]
     # Never changed for the person: a scheduler uses it to keep jobs off each other's GPUs.
     every = ",".join(map(str, range(count)))
-    commands = ["unset CUDA_VISIBLE_DEVICES", f"Or, where it is set: CUDA_VISIBLE_DEVICES={every}"]
+    unset = Shell.of(context.machine.platform.is_windows).setting("CUDA_VISIBLE_DEVICES", "")
+    commands = [unset, f"Or, where it is set: CUDA_VISIBLE_DEVICES={every}"]
     values = _fix("Unset CUDA_VISIBLE_DEVICES, or set it to the numbers of GPUs that exist", commands)
     if visible:
         summary = (

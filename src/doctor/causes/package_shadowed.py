@@ -14,14 +14,14 @@ Take the folder out of `PYTHONPATH`, or set `PYTHONNOUSERSITE=1`. `python -c "im
 shows which copy is imported.
 """
 
-import os
+import posixpath
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from doctor.advice.shell import by_hand, pip
+from doctor.advice.shell import Shell, by_hand, pip
 from doctor.causes import Cause
 from doctor.knowledge.modules import distribution_of
 from doctor.model.findings import Finding, Observation
@@ -88,12 +88,17 @@ def _both(shadow: Shadow, source: str = "") -> str:
 
 
 def _without(environment: Environment, folder: str, on_path: bool) -> str:
+    shell, separator = Shell.of(environment.is_windows), ";" if environment.is_windows else ":"
     if not on_path:
-        return "export PYTHONNOUSERSITE=1"
-    entries = environment.variables.get("PYTHONPATH", "").split(":")
-    # A relative entry was resolved where the scan ran, so only its end is known here.
-    kept = [e for e in entries if os.path.normpath(e) != "." and not folder.endswith(os.path.normpath(e))]
-    return f"export PYTHONPATH={command_line([':'.join(kept)])}" if kept else "unset PYTHONPATH"
+        return shell.setting("PYTHONNOUSERSITE", "1")
+
+    def names_it(entry: str) -> bool:
+        path = posixpath.normpath(entry.replace("\\", "/"))
+        # A relative entry was resolved where the scan ran, so only its end is known here.
+        return path in (".", folder) or folder.endswith(f"/{path}")
+
+    entries = environment.variables.get("PYTHONPATH", "").split(separator)
+    return shell.setting("PYTHONPATH", separator.join(each for each in entries if not names_it(each)))
 
 
 def judge_traceback(chain: list[Raised], lack: Lack | None, facts: Mapping[str, str]) -> Finding | None:

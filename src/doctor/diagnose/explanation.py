@@ -108,7 +108,8 @@ def _with_scans_fixes(finding: Finding, scanned: Report | None) -> Finding:
     for target, found in _same_cause(finding, scanned):
         fixes = found.fixes
         if target.context and target.environment:
-            fixes = [with_commands(offer, Shell(), target.context, target.environment) for offer in fixes]
+            shell = Shell.of(target.environment.is_windows)
+            fixes = [with_commands(offer, shell, target.context, target.environment) for offer in fixes]
         if fixes:
             return replace(finding, fixes=fixes)
     return finding
