@@ -74,13 +74,10 @@ def _oldest_runtimes(environment: Environment) -> Iterator[tuple[Load, str]]:
     # torch's extensions share its runtime.
     own = [x for x in environment.loads if x.cuda and (x.package == "torch" or not x.links_torch)]
     for package in dict.fromkeys(load.package for load in own if load.package != "bitsandbytes"):
-        majors = [(_needed_major(load), load) for load in own if load.package == package]
-        major, load = min(majors, key=lambda pair: pair[0])
-        if (
-            package != "torch"
-            or not environment.torch_cuda
-            or cuda.numbers(environment.torch_cuda)[0] < major
-        ):
+        load = min((load for load in own if load.package == package), key=_needed_major)
+        major, of_torch = _needed_major(load), cuda.numbers(environment.torch_cuda)[0]
+        # torch's own release has been judged already.
+        if not (package == "torch" and environment.torch_cuda and major <= of_torch):
             yield load, str(major)
 
 

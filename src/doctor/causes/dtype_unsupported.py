@@ -32,8 +32,7 @@ def check_machine(context: CheckContext) -> Iterator[Observation]:
         return
     checkpoint, serving = fit.checkpoint, fit.serving
     asked = serving.dtype if serving.dtype != "auto" else None
-    installed = {package.name for each in context.machine.environments for package in each.packages}
-    is_served = bool(serving.engine or installed & {"vllm", "sglang"})
+    is_served = bool(serving.engine) or any(each.server for each in context.machine.environments)
     # Newer releases take float16 by themselves where the checkpoint's bfloat16 is lacking.
     formats = [
         (serving.quantization or checkpoint.quantization, is_served),

@@ -67,9 +67,7 @@ def _cannot_load(fault: Fault) -> Finding:
 
 
 def _overwritten(environment: Environment) -> Iterator[Finding]:
-    if not environment.linking:
-        return
-    for overwrite in environment.linking.overwrites:
+    for overwrite in environment.linking.overwrites if environment.linking else ():
         loser, winner = overwrite.loser, overwrite.winner
         # A variant that requires its base is meant to lie over it.
         if any(need.name == loser for need in Installed(environment).needs(winner)):
@@ -94,7 +92,7 @@ def _unmet(context: CheckContext, environment: Environment) -> Iterator[Finding]
     # Triton's finding says what the lack of setuptools breaks.
     told = ["setuptools"] if any(_triton_without_setuptools(environment)) else []
     needs = [need for need in unmet_needs(environment) if need.name not in told]
-    versions = {package.name: package.version for package in reversed(environment.packages)}
+    versions = Installed(environment).versions
     for owner in dict.fromkeys(need.owner.name for need in needs):
         own = [need for need in needs if need.owner.name == owner]
         states = [
@@ -130,9 +128,7 @@ def _triton_without_setuptools(environment: Environment) -> Iterator[Finding]:
 
 
 def _clashing_dlls(environment: Environment) -> Iterator[Finding]:
-    if not environment.linking:
-        return
-    for twin in environment.linking.twins:
+    for twin in environment.linking.twins if environment.linking else ():
         package = environment.package(twin.package)
         if package is None or (not twin.lacks and "KMP_DUPLICATE_LIB_OK" in environment.variables):
             continue

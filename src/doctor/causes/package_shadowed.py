@@ -141,12 +141,8 @@ def judge_answers(inquiry: Inquiry) -> tuple[Finding, Blame | None] | None:
     lack, answers, top = inquiry.lack, inquiry.answers, inquiry.lack.top
     if answers.own.endswith(".py") and answers.installed and answers.is_there:
         return hidden_by(top, answers.own), None
-    if (
-        answers.own_root
-        and answers.installed
-        and top != lack.module
-        and not (answers.own or answers.is_there)
-    ):
+    is_passed_over = answers.own_root and answers.installed and not (answers.own or answers.is_there)
+    if is_passed_over and top != lack.module:
         folder = f"{answers.own_root}/{top}"
         summary = f"The installed {inquiry.provider or top} is imported instead of the program's own folder {folder}."
         advice = f"Make {folder} a package with an empty __init__.py, and put {answers.own_root} first on PYTHONPATH."

@@ -137,12 +137,8 @@ def rebuild_commands(context: CheckContext, has_headers: bool, dkms: bool) -> li
         return list(driver_fix(context, branch).get("driver_commands", ()))
     headers = [] if has_headers else headers_commands(platform)
     start = ["sudo systemctl restart nvidia-fabricmanager"] if _fabric(context) else []
-    return [
-        *headers,
-        "sudo dkms autoinstall" if dkms else "sudo akmods --force",
-        "sudo modprobe nvidia",
-        *start,
-    ]
+    build = "sudo dkms autoinstall" if dkms else "sudo akmods --force"
+    return [*headers, build, "sudo modprobe nvidia", *start]
 
 
 def initramfs_command(platform: Platform) -> str:

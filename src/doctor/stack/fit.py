@@ -219,8 +219,8 @@ class Fit:
 
     @property
     def engine(self) -> str:
-        installed = {package.name for each in self._context.machine.environments for package in each.packages}
-        return self.serving.engine or ("sglang" if installed & _FLAGS.keys() == {"sglang"} else "vllm")
+        servers = {each.server for each in self._context.machine.environments if each.server}
+        return self.serving.engine or ("sglang" if servers == {"SGLang"} else "vllm")
 
     @property
     def _quantized_share(self) -> float | None:

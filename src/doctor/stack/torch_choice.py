@@ -137,10 +137,8 @@ def _narrow(environment: Environment, hardware: Hardware) -> tuple[list[Build], 
         return [], f"{those} need driver {floor} or later, and this one is {driver}."
     if not (for_python := [b for b in for_driver if python in b.pythons]):
         pythons = sorted({version for b in for_driver for version in b.pythons}, key=numbers)
-        return (
-            [],
-            f"{those} that run here exist for Python {pythons[0]} to {pythons[-1]}, and this is {python}.",
-        )
+        span = f"Python {pythons[0]} to {pythons[-1]}"
+        return [], f"{those} that run here exist for {span}, and this is {python}."
     if not (for_glibc := [b for b in for_python if glibc is None or numbers(glibc) >= numbers(b.glibc)]):
         oldest = min((b.glibc for b in for_python), key=numbers)
         return [], f"{those} need glibc {oldest}, and this system has {glibc}."

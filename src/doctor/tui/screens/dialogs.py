@@ -140,12 +140,8 @@ class Confirm(Dialog[bool]):
 class Prompt(Dialog[str]):
     def __init__(self, title: str, hint: str, takes_paths: bool = False, value: str = "") -> None:
         """With `takes_paths`, Tab completes a path, and a paste of several lines is the answer."""
-        if takes_paths:
-            line: Input = _PathInput(
-                value, compact=True, suggester=_Paths(use_cache=False, case_sensitive=True)
-            )
-        else:
-            line = Input(value, compact=True)
+        paths = _Paths(use_cache=False, case_sensitive=True)
+        line = _PathInput(value, compact=True, suggester=paths) if takes_paths else Input(value, compact=True)
         buttons = [button("OK (Enter)", "submit", main=True)]
         super().__init__(
             title, Static(plain(hint), classes="hint"), line, buttons=buttons, close="Cancel (Esc)"
