@@ -50,13 +50,15 @@ class Edits:
         self.read: dict[Path, bytes] = {}
         self.old: dict[Path, str] = {}
         self.new: dict[Path, str] = {}
-        self._encodings: dict[Path, str] = {}
+        # With the byte order mark, which is no part of the text.
+        self._encodings: dict[Path, tuple[str, str]] = {}
 
     def text(self, path: Path) -> str:
         if path not in self.new:
             data = self.read[path] = path.read_bytes()
-            self._encodings[path] = encoding_of(data, "cp1252")
-            self.old[path] = self.new[path] = data.decode(self._encodings[path], "surrogateescape")
+            text = data.decode(encoding := encoding_of(data, "cp1252"), "surrogateescape")
+            self._encodings[path] = encoding, text[: text.startswith("\ufeff")]
+            self.old[path] = self.new[path] = text.removeprefix("\ufeff")
         return self.new[path]
 
     def set(self, path: Path, text: str) -> None:
@@ -66,24 +68,25 @@ class Edits:
     def insert(self, path: Path, after: int | None, line: str) -> None:
         """After the line with that number, or the last."""
         text = self.text(path)
-        lines, end = _LINE.findall(text.removeprefix("\ufeff")), re.findall(r"\r\n|\r|\n", text + "\n")[0]
+        lines, end = _LINE.findall(text), re.findall(r"\r\n|\r|\n", text + "\n")[0]
         head = "".join(lines[:after])
         head += end if head and head[-1] not in "\r\n" else ""
         tail = "".join(lines[after:]) if after is not None else ""
-        self.set(path, text[: text.startswith("\ufeff")] + head + line + end + tail)
+        self.set(path, head + line + end + tail)
 
     @property
     def changed(self) -> list[Path]:
         return [path for path in self.new if self.new[path] != self.old[path]]
 
     def content(self, path: Path) -> bytes:
-        return self.new[path].encode(self._encodings[path], "surrogateescape")
+        encoding, mark = self._encodings[path]
+        return (mark + self.new[path]).encode(encoding, "surrogateescape")
 
     def files(self, cpu: str) -> Files:
         """The project as it would be."""
         files = Files(cpu)
         for path in self.changed:
-            files.stand_in(path, re.sub(r"\r\n?", "\n", self.new[path].removeprefix("\ufeff")))
+            files.stand_in(path, re.sub(r"\r\n?", "\n", self.new[path]))
         return files
 
 
@@ -161,13 +164,13 @@ def _requirements(path: Path, new: dict[str, str], wanted: Wanted, edits: Edits)
         folder = re.escape(variant.url.rpartition("/")[0])
         edits.set(path, re.sub(rf"{folder}/(?:cu\d+|cpu)\b/?", variant.url, edits.text(path)))
         if variant.url not in edits.text(path):
-            lines = [*_LINE.findall(edits.text(path).removeprefix("\ufeff")), ""]
+            lines = [*_LINE.findall(edits.text(path)), ""]
             comments = next(n for n, line in enumerate(lines) if line[:1] != "#")
             edits.insert(path, comments, f"--extra-index-url {variant.url}")
     if "torch" in wanted.versions and not wanted.variants:
         # Any other index may hold the project's own packages.
         roots = "|".join(map(re.escape, filter(None, [PYTORCH_INDEX, index_settings().torch_index])))
-        option = re.compile(rf"\ufeff?(?:-i|--(?:extra-)?index-url)[ =]+(?:{roots})/(?:cu\d+|cpu)/?(?:\s|$)")
+        option = re.compile(rf"(?:-i|--(?:extra-)?index-url)[ =]+(?:{roots})/(?:cu\d+|cpu)/?(?:\s|$)")
         edits.set(path, "".join(line for line in _LINE.findall(edits.text(path)) if not option.match(line)))
 
 
@@ -183,25 +186,25 @@ def _dockerfile(declared: Declared, last: Install, wanted: Wanted, edits: Edits)
     names = dict.fromkeys(
         [*wanted.pinned, *(line.name for line in declared.lines if wanted.contradicts(line))]
     )
-    installer = [f"{last.environment}/bin/pip" if last.environment else "pip", "install", "--no-cache-dir"]
-    if "/envs/" in last.environment:
-        installer = ["conda", "run", "-n", last.environment.rpartition("/")[2], "pip", *installer[1:]]
-    elif last.is_uv:
-        installer = [
-            "uv",
-            "pip",
-            "install",
-            f"--python={last.environment}" if last.environment else "--system",
-        ]
     if pins := [f"{name}=={wanted.versions[name]}" for name in names]:
-        words = [*installer, *pip_arguments(pins, wanted.variants, last.is_uv)]
+        words = [*_installer(last), *pip_arguments(pins, wanted.variants, last.is_uv)]
         edits.insert(declared.file, declared.last_line, f"RUN {command_line(words)}")
+
+
+def _installer(install: Install) -> list[str]:
+    """The command that installs into the same environment."""
+    folder = install.environment
+    if "/envs/" in folder:
+        return ["conda", "run", "-n", folder.rpartition("/")[2], "pip", "install", "--no-cache-dir"]
+    if install.is_uv:
+        return ["uv", "pip", "install", f"--python={folder}" if folder else "--system"]
+    return [f"{folder}/bin/pip" if folder else "pip", "install", "--no-cache-dir"]
 
 
 def _pyproject(path: Path, parts: list[str], new: dict[str, str], wanted: Wanted, edits: Edits) -> None:
     text = edits.text(path)
     try:
-        document: Any = tomlkit.parse(text.removeprefix("\ufeff"))
+        document: Any = tomlkit.parse(text)
         if "project" not in document and (new or wanted.variants):
             raise NotApplicableError(f"doctor cannot add a package or an index to {path}.")
         for name, version in new.items():
@@ -209,7 +212,7 @@ def _pyproject(path: Path, parts: list[str], new: dict[str, str], wanted: Wanted
         _sources(document, parts, wanted)
     except (AttributeError, TypeError, KeyError, ValueError) as error:
         raise NotApplicableError(f"{path} cannot be edited: {str(error).splitlines()[0]}.") from None
-    edits.set(path, text[: text.startswith("\ufeff")] + tomlkit.dumps(document))
+    edits.set(path, tomlkit.dumps(document))
 
 
 def _sources(document: Any, parts: list[str], wanted: Wanted) -> None:

@@ -28,10 +28,10 @@ def lasting_change(target: Diagnosis, plan: Plan) -> Lasting | None:
     """For an environment of this machine that lies in a project's folder. None where no file would undo the plan."""
     environment, context = target.environment, target.context
     resolutions = [change.resolution for change in plan.changes if change.resolution]
-    if (
-        not (resolutions and environment and context and environment.kind == "venv")
-        or context.machine.address.path
-    ):
+    is_local_venv = (
+        environment and environment.kind == "venv" and context and not context.machine.address.path
+    )
+    if not (resolutions and environment and is_local_venv):
         return None
     folder = os.path.dirname(environment.prefix)
     try:
@@ -154,10 +154,8 @@ def _check_again(edited: Declared, environment: Environment, chosen: dict[str, s
 
 
 def _wanted(declared: Declared, environment: Environment, resolutions: list[Resolution]) -> Wanted:
-    wanted, installed = (
-        Wanted(cpu=environment.machine, python=environment.python_version),
-        Installed(environment),
-    )
+    wanted = Wanted(cpu=environment.machine, python=environment.python_version)
+    installed = Installed(environment)
     brought = installed.reachable(*(line.name for install in declared.installs for line in install.lines))
     for resolution in resolutions:
         if environment.project or brought & {*resolution.install, *resolution.remove}:
@@ -179,7 +177,7 @@ def _diff(edits: Edits, path: Path) -> Iterator[str]:
     if path.suffix == ".lock":
         yield f"Write {path} again"
         return
-    old, new = (texts[path].removeprefix("\ufeff").splitlines() for texts in (edits.old, edits.new))
+    old, new = (texts[path].splitlines() for texts in (edits.old, edits.new))
     yield f"Edit {path}:"
     yield from (
         f"  {line}" for line in list(difflib.unified_diff(old, new, n=0))[2:] if not line.startswith("@@")

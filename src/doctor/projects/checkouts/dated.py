@@ -179,14 +179,11 @@ class DatedSet:
         if "torch" not in self._present.fixed:
             wanted.append(f"torch=={build.full_version}")
         if not build.on_pypi and index:
-            self.variants = [variant_of(build, [name for name in followers if name in COMPANIONS], index)]
-            sources = uv_settings(self.variants, self.variants[0].packages)["sources"]
+            variant = variant_of(build, [name for name in followers if name in COMPANIONS], index)
+            self.variants, sources = [variant], uv_settings([variant], variant.packages)["sources"]
             install.settings["sources"] = install.settings.get("sources", {}) | sources
-            own = Index(install.lines[0].file, 0, "explicit", self.variants[0].url, self.variants[0].name)
-            install.indexes, wanted = (
-                [*install.indexes, own],
-                [*wanted, *self.variants[0].packages & {"triton"}],
-            )
+            install.indexes = [*install.indexes, Index("explicit", variant.url, variant.name)]
+            wanted += variant.packages & {"triton"}
         stack = Install.of(wanted, install)
         dated = {
             name: pin.version for name, pin in self.pins.items() if pin.version and name not in followers

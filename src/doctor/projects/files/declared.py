@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -14,6 +13,8 @@ from doctor.model.errors import UsageError
 
 # torch, and the packages whose releases each require one torch.
 TORCH_STACK = ("torch", "torchvision", "torchaudio", "xformers", "vllm", "sglang")
+# `explicit` serves only the packages that name it, and `links` is a page or a folder of files.
+IndexKind = Literal["default", "extra", "explicit", "links"]
 
 
 @dataclass
@@ -54,7 +55,6 @@ class Source(Position):
     name: str | None = None
     extras: tuple[str, ...] = ()
     is_editable: bool = False
-    marker: Marker | None = None
     # Whether its dependencies are among the lines of its install.
     is_read: bool = False
 
@@ -70,9 +70,8 @@ class Source(Position):
 
 
 @dataclass
-class Index(Position):
-    # `explicit` serves only the packages that name it, and `links` is a page or a folder of files.
-    kind: Literal["default", "extra", "explicit", "links"]
+class Index:
+    kind: IndexKind
     url: str
     name: str = ""
     is_flat: bool = False
@@ -179,8 +178,6 @@ class Declared:
     # Every Python version that it allows, as a specifier; and the one that it names.
     pythons: str = ""
     python: Python | None = None
-    # The checkout itself, where it can be installed.
-    package: Source | None = None
     # Each extra that was not selected, and whether it names torch.
     other_extras: dict[str, bool] = field(default_factory=dict)
     # The README's install lines, and a Python that only it or one of `others` names. These are never to be run.
@@ -198,8 +195,8 @@ class Declared:
     is_folder: bool = False
     # The subfolder that holds the project, where `folder` itself has none.
     home: Path | None = None
-    # It has no dependencies of its own.
-    only_groups: bool = False
+    # All that it names is in dependency groups, and torch is not among it.
+    is_for_developers: bool = False
 
     @property
     def lines(self) -> list[Line]:
@@ -217,11 +214,6 @@ class Declared:
     @property
     def all_hints(self) -> list[Install]:
         return [*self.hints, *(install for other in self.others for install in other.installs)]
-
-    @property
-    def is_for_developers(self) -> bool:
-        """Whether all that it names is in dependency groups."""
-        return self.only_groups and not self.torch_lines
 
     @property
     def sources(self) -> list[Source]:

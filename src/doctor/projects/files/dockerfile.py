@@ -72,7 +72,7 @@ def read(files: Files, path: Path) -> Declared:
     stages: dict[str, _Stage] = {}
     arch = next((name for name, cpu in _CPUS.items() if cpu == files.cpu), UNKNOWN)
     given = {"TARGETARCH": arch, "TARGETPLATFORM": f"linux/{arch}", "TARGETOS": "linux"}
-    stage = before = _Stage("", Session(files, lambda _: None, "/", given))
+    stage = before = _Stage("", Session(files, variables=given))
     for instruction in _instructions(path, files.text(path)):
         session, word = stage.session, instruction.word
         rest = expanded(instruction.rest, (before if word == "FROM" else stage).session.variables)
@@ -153,9 +153,7 @@ def _assignments(word: str, rest: str) -> Iterator[tuple[str, str | None]]:
 
 def _start(rest: str, at: Position, stages: dict[str, _Stage], files: Files) -> _Stage:
     base, *named = [word for word in rest.split() if not word.startswith("--")] or [""]
-    parent = stages.get(base.lower()) or _Stage(
-        base.replace(UNKNOWN, "?"), Session(files, lambda _: None, "/")
-    )
+    parent = stages.get(base.lower()) or _Stage(base.replace(UNKNOWN, "?"), Session(files))
     copies, old = [*parent.copies], parent.session
     session = replace(
         old, find=lambda name: _in_context(name, copies, at.file.parent), installs=[*old.installs]

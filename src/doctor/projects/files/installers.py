@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +11,7 @@ from doctor.projects.files import conda, pyproject, uv_settings
 from doctor.projects.files.declared import Install, Position, Python
 from doctor.projects.files.options import CONDA, PIP, POETRY, UNKNOWN, UV, Argument, Word
 from doctor.projects.files.packages import Package, read_folders
-from doctor.projects.files.requirements import RequirementsReader
+from doctor.projects.files.requirements import Locate, RequirementsReader
 from doctor.projects.files.shell import Command, Shell
 from doctor.projects.files.texts import Files
 
@@ -41,6 +40,7 @@ _OF_VARIABLES = {
     "EXCLUDE_NEWER": "exclude-newer", "RESOLUTION": "resolution", "NO_INDEX": "no-index", "FROZEN": "frozen",
     "NO_DEV": "no-dev", "NO_SYNC": "no-sync",
 }  # fmt: skip
+_PYTHON_VERSION = re.compile(r"(?:python)?(3\.\d+)[.\d]*")
 _SYSTEM = re.compile(r"/usr(?:/local)?|.*/(?:\.local|(?:mini|ana)?conda3?|miniforge3?)|")
 
 
@@ -50,8 +50,8 @@ class Session:
 
     files: Files
     # The file on this machine that a path there stands for.
-    find: Callable[[str], Path | None]
-    folder: str
+    find: Locate = lambda _: None
+    folder: str = "/"
     variables: dict[str, str] = field(default_factory=dict)
     installs: list[Install] = field(default_factory=list)
     python: Python | None = None
@@ -229,9 +229,7 @@ class Session:
         if verb == "run" and plain[1:]:
             arguments = arguments[: arguments.index(plain[1])]
         versions = (each.value for each in arguments if each.option == "python" or verb == "python")
-        if version := next(
-            filter(None, (re.fullmatch(r"(?:python)?(3\.\d+)[.\d]*", v) for v in versions)), None
-        ):
+        if version := next(filter(None, map(_PYTHON_VERSION.fullmatch, versions)), None):
             self.python = Python(word.at.file, word.at.number, version[1])
         if verb == "pip":
             return self._pip(command, [each for each in arguments if each is not plain[0]], "UV_")

@@ -31,7 +31,7 @@ def read_alone(files: Files, path: Path, kind: str, extras: Sequence[str]) -> In
     if kind == "poetry.lock":
         sources = (package.get("source", {}) for package in files.table(path).get("package", []))
         urls = dict.fromkeys(source["url"] for source in sources if source.get("type") == "legacy")
-        install.indexes = [Index(path, 1, "extra", url) for url in urls]
+        install.indexes = [Index("extra", url) for url in urls]
     else:
         install.lock = Lock(path, list(extras))
     return install
@@ -49,15 +49,10 @@ def is_current(files: Files, path: Path, install: Install) -> bool:
         if is_needed and files.applies(line.requirement.marker) and not any(fitting):
             return False
     registries = {
-        (
-            str(canonicalize_name(package["name"])),
-            _without_login(package.get("source", {}).get("registry", "")),
-        )
-        for package in files.table(path).get("package", [])
+        (str(canonicalize_name(each["name"])), _without_login(each.get("source", {}).get("registry", "")))
+        for each in files.table(path).get("package", [])
     }
-    urls = {
-        index.name: _without_login(index.url) for index in install.indexes if index.url.startswith("http")
-    }
+    urls = {each.name: _without_login(each.url) for each in install.indexes if each.url.startswith("http")}
     return path.name != "uv.lock" or all(
         any((name, urls[entry["index"]]) in registries for entry in entries)
         for name, entries in install.settings.get("sources", {}).items()

@@ -99,7 +99,6 @@ def _read_folder(files: Files, folder: Path, extras: list[str]) -> Declared:
     declared = Declared(first.file, folder, installs + ([unread] if unread.unread and first.is_empty else []))
     for each in parts:
         declared.pythons, declared.python = declared.pythons or each.pythons, declared.python or each.python
-        declared.package = declared.package or each.package
         declared.other_extras |= each.other_extras
     declared.others, declared.hints, declared.is_folder = others, hints, True
     declared.hinted_python = hinted_python or next((each.python for each in others if each.python), None)

@@ -1,7 +1,6 @@
 """The dependencies of a package in a folder, from its pyproject.toml, setup.cfg or setup.py."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,13 +13,15 @@ from doctor.projects.files.declared import TORCH_STACK, Install, Position, Sourc
 from doctor.projects.files.requirements import RequirementsReader, inside
 from doctor.projects.files.setup_py import Entry
 from doctor.projects.files.texts import Files, joined
+from doctor.repair.wheels.resolving import name_in
 
 
 class Package:
     def __init__(self, files: Files, folder: Path) -> None:
         self._files, self.folder, self._path = files, folder, folder / "pyproject.toml"
-        self._document = document = files.table(self._path)
+        document = files.table(self._path)
         self._tool = document.get("tool", {})
+        self._uv, self._groups = self._tool.get("uv", {}), document.get("dependency-groups", {})
         project, self._poetry = document.get("project", {}), self._tool.get("poetry", {})
         dynamic = set(project.get("dynamic", []))
         is_static = self._poetry or (project and not dynamic & {"dependencies", "optional-dependencies"})
@@ -45,14 +46,14 @@ class Package:
         self.is_installable = (
             bool(project or self._poetry or has_setup)
             and self._poetry.get("package-mode", True)
-            and self._tool.get("uv", {}).get("package", True)
+            and self._uv.get("package", True)
         )
 
     @property
     def extras(self) -> dict[str, bool]:
         """Each, and whether it names torch."""
         return {
-            extra: any(isinstance(each, tuple) and _name_in(each[0]) in TORCH_STACK for each in entries)
+            extra: any(isinstance(each, tuple) and name_in(each[0]) in TORCH_STACK for each in entries)
             or "torch" in self._poetry.get("extras", {}).get(extra, [])
             for extra, entries in self._entries.items()
             if extra
@@ -61,12 +62,10 @@ class Package:
     @property
     def groups(self) -> dict[str, bool]:
         """Each, and whether uv or Poetry installs it unasked."""
-        uv = self._tool.get("uv", {})
-        names = [*self._document.get("dependency-groups", {}), *(["dev"] if "dev-dependencies" in uv else [])]
-        defaults = "all" if self._poetry else uv.get("default-groups", ["dev"])
-        return {name: defaults == "all" or name in defaults for name in names} | poetry.groups_in(
-            self._poetry
-        )
+        names = [*self._groups, *(["dev"] if "dev-dependencies" in self._uv else [])]
+        defaults = "all" if self._poetry else self._uv.get("default-groups", ["dev"])
+        of_uv = {name: defaults == "all" or name in defaults for name in names}
+        return of_uv | poetry.groups_in(self._poetry)
 
     def add_to(
         self, install: Install, extras: Sequence[str], groups: Sequence[str] = ("main",), tool: str = "pip"
@@ -74,16 +73,14 @@ class Package:
         """`main` is the group of its own dependencies. pip does not read the sources that uv and Poetry do."""
         reader = RequirementsReader(self._files, install, inside(self.folder))
         chosen: list[str] = ["", *map(canonicalize_name, extras)] if "main" in groups else []
-        waiting = [
-            *(each for extra in chosen for each in self._entries.get(extra, [])),
-            *self._in_groups(groups),
-        ]
+        waiting = [each for extra in chosen for each in self._entries.get(extra, [])]
+        waiting += self._in_groups(groups)
         for entry in waiting:
             if isinstance(entry, Unread):
                 install.unread.append(entry)
             elif isinstance(entry, Path):
                 reader.read_file(entry)
-            elif _name_in(entry[0]) == self.name:
+            elif name_in(entry[0]) == self.name:
                 more = sorted(set(map(canonicalize_name, Requirement(entry[0]).extras)).difference(chosen))
                 waiting += [each for extra in more for each in self._entries.get(extra, [])]
                 chosen += more
@@ -96,13 +93,12 @@ class Package:
         self, install: Install, written: str, at: Position, extras: Sequence[str], groups: Sequence[str]
     ) -> bool:
         """Follows [tool.uv.sources]. True where the package comes from no index."""
-        files, name = self._files, _name_in(written)
+        files, name = self._files, name_in(written)
         root = uv_settings.workspace_root(files, self.folder)
         for folder in (self.folder, root):
             uv = uv_settings.own_table(files, folder)
-            if own := [
-                value for key, value in uv.get("sources", {}).items() if canonicalize_name(key) == name
-            ]:
+            own = [value for key, value in uv.get("sources", {}).items() if canonicalize_name(key) == name]
+            if own:
                 break
         else:
             return False
@@ -114,10 +110,10 @@ class Package:
             if files.applies(entry.get("marker"))
         ]
         if indexed := [entry for entry in entries if "index" in entry]:
-            named = [
-                index for index in uv.get("index", []) if index.get("name") in (e["index"] for e in indexed)
-            ]
-            uv_settings.add_indexes(files, folder / "pyproject.toml", named, install)
+            names = [entry["index"] for entry in indexed]
+            uv_settings.add_indexes(
+                folder, [e for e in uv.get("index", []) if e.get("name") in names], install
+            )
             install.settings.setdefault("sources", {})[name] = indexed
         if indexed or not entries:
             return False
@@ -130,8 +126,7 @@ class Package:
                 member = uv_settings.members(files, root).get(name, folder / name)
                 entry |= {"path": os.path.abspath(member), "editable": True}
             markers = " and ".join(f"({each})" for each in (requirement.marker, entry.get("marker")) if each)
-            text = f"{name}[{','.join(requirement.extras)}]{poetry.located(entry)}"
-            text += f" ; {markers}" if markers else ""
+            text = poetry.requirement_of(name, entry | {"extras": requirement.extras}, markers)
             reader = RequirementsReader(files, install, inside(folder))
             reader.add(text, at, written=written, is_editable=bool(entry.get("editable")))
         return True
@@ -139,37 +134,30 @@ class Package:
     def _listed(self, lines: list[Any], *keys: str) -> list[Entry]:
         if isinstance(lines, str) or not all(isinstance(line, str) for line in lines):
             raise TypeError(f"{keys[-1]} is not a list of strings")
-        return [(line, self._files.find(self._path, *keys, value=line)) for line in lines]
+        return [(line.strip(), self._files.find(self._path, *keys, value=line)) for line in lines]
 
     def _dynamic_entries(self) -> Iterator[tuple[str, list[Entry]]]:
         """The requirements files that setuptools, or Hatch's plugin for them, is told to read."""
         dynamic = self._tool.get("setuptools", {}).get("dynamic", {})
         hatch = self._tool.get("hatch", {}).get("metadata", {}).get("hooks", {}).get("requirements_txt", {})
         tables = {"": dynamic.get("dependencies", {}), **dynamic.get("optional-dependencies", {})}
-        named = {extra: table.get("file") for extra, table in tables.items()} | hatch.get(
-            "optional-dependencies", {}
-        )
+        named = {extra: table.get("file") for extra, table in tables.items()}
+        named |= hatch.get("optional-dependencies", {})
         named[""] = named[""] or hatch.get("files")
         for extra, names in named.items():
             if names:
-                yield (
-                    extra,
-                    [joined(self.folder, name) for name in ([names] if isinstance(names, str) else names)],
-                )
+                names = [names] if isinstance(names, str) else names
+                yield extra, [joined(self.folder, name) for name in names]
 
     def _in_groups(self, groups: Sequence[str]) -> Iterator[Entry]:
         waiting = list(groups)
         for group in waiting:
-            entries = self._document.get("dependency-groups", {}).get(group, [])
-            yield from self._listed(
-                [each for each in entries if isinstance(each, str)], "dependency-groups", group
-            )
+            entries = self._groups.get(group, [])
+            yield from self._listed([e for e in entries if isinstance(e, str)], "dependency-groups", group)
             included = (each["include-group"] for each in entries if not isinstance(each, str))
             waiting += [name for name in included if name not in waiting]
         if "dev" in waiting:
-            yield from self._listed(
-                self._tool.get("uv", {}).get("dev-dependencies", []), "uv", "dev-dependencies"
-            )
+            yield from self._listed(self._uv.get("dev-dependencies", []), "uv", "dev-dependencies")
 
 
 def read_folders(files: Files, install: Install, tool: str = "pip") -> None:
@@ -185,7 +173,3 @@ def read_folders(files: Files, install: Install, tool: str = "pip") -> None:
             if not install.no_deps:
                 package.add_to(install, source.extras, tool=tool)
     install.sources = list(seen.values())
-
-
-def _name_in(written: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", written.strip())[0])

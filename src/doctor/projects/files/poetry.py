@@ -28,22 +28,15 @@ def add_dependencies(
     uses_sources: bool,
 ) -> None:
     """`main` is the group of the package's own dependencies."""
-    poetry, reader = (
-        files.table(path)["tool"]["poetry"],
-        RequirementsReader(files, install, inside(path.parent)),
-    )
-    if uses_sources:
-        for source in poetry.get("source", []):
-            if "url" in source:
-                index = Index(
-                    path, files.find(path, "source", value=source["url"]).number, "extra", source["url"]
-                )
-                index.name, index.kind = (
-                    source["name"],
-                    "explicit" if source.get("priority") == "explicit" else "extra",
-                )
-                install.indexes.append(index)
-                install.settings["index-strategy"] = "unsafe-best-match"
+    poetry = files.table(path)["tool"]["poetry"]
+    reader = RequirementsReader(files, install, inside(path.parent))
+    for source in poetry.get("source", []) if uses_sources else ():
+        if "url" in source:
+            is_explicit = source.get("priority") == "explicit"
+            install.indexes.append(
+                Index("explicit" if is_explicit else "extra", source["url"], source["name"])
+            )
+            install.settings["index-strategy"] = "unsafe-best-match"
     offered = {str(canonicalize_name(extra)): names for extra, names in poetry.get("extras", {}).items()}
     selected = {canonicalize_name(name) for extra in extras for name in offered.get(extra, [])}
     for keys, table in _tables(poetry, groups):
@@ -52,14 +45,14 @@ def add_dependencies(
                 entry = {"version": entry} if isinstance(entry, str) else entry
                 if name == "python" or (entry.get("optional") and canonicalize_name(name) not in selected):
                     continue
+                marker = _marker(entry, extras)
                 if uses_sources and entry.get("source", "pypi").lower() != "pypi":
-                    marker = {"marker": _marker(entry, extras)} if _marker(entry, extras) else {}
-                    sources = install.settings.setdefault("sources", {}).setdefault(
-                        canonicalize_name(name), []
+                    tie = {"index": entry["source"]} | ({"marker": marker} if marker else {})
+                    install.settings.setdefault("sources", {}).setdefault(canonicalize_name(name), []).append(
+                        tie
                     )
-                    sources.append({"index": entry["source"], **marker})
                 at = files.find(path, "poetry", *keys, name)
-                reader.add(_requirement(name, entry, extras), at, is_editable=bool(entry.get("develop")))
+                reader.add(requirement_of(name, entry, marker), at, is_editable=bool(entry.get("develop")))
 
 
 def _tables(
@@ -71,19 +64,15 @@ def _tables(
         yield ("group", group), poetry.get("group", {}).get(group, {}).get("dependencies", {})
 
 
-def _requirement(name: str, entry: dict[str, Any], extras: Sequence[str]) -> str:
-    own = f"[{','.join(entry['extras'])}]" if entry.get("extras") else ""
-    marker = _marker(entry, extras)
-    return (
-        name
-        + own
-        + (located(entry) or versions(entry.get("version", "")))
-        + (f" ; {marker}" if marker else "")
-    )
+def requirement_of(name: str, entry: dict[str, Any], marker: str) -> str:
+    """From a table of Poetry's dependencies or of uv's sources, which have the same keys."""
+    extras = f"[{','.join(entry['extras'])}]" if entry.get("extras") else ""
+    which = _located(entry) or versions(entry.get("version", ""))
+    return name + extras + which + (f" ; {marker}" if marker else "")
 
 
-def located(entry: dict[str, Any]) -> str:
-    """The ` @ ...` of a table that names a git address, a file or a folder, as Poetry and uv both write it."""
+def _located(entry: dict[str, Any]) -> str:
+    """The ` @ ...` of a table that names a git address, a file or a folder."""
     folder = f"#subdirectory={entry['subdirectory']}" if "subdirectory" in entry else ""
     if "git" in entry:
         revision = next((f"@{entry[key]}" for key in ("rev", "tag", "branch") if key in entry), "")

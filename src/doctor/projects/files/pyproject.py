@@ -1,6 +1,6 @@
 """What `uv sync` or `poetry install` installs for a project, with its workspace and its lock."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -31,10 +31,8 @@ class Parts:
     is_frozen: bool = False
 
     def extras_of(self, package: Package) -> list[str]:
-        named, without = (
-            set(map(canonicalize_name, self.extras)),
-            set(map(canonicalize_name, self.without_extras)),
-        )
+        named = set(map(canonicalize_name, self.extras))
+        without = set(map(canonicalize_name, self.without_extras))
         return [each for each in package.extras if (self.all_extras or each in named) and each not in without]
 
     def groups_of(self, package: Package) -> list[str]:
@@ -50,9 +48,7 @@ def read(files: Files, folder: Path, parts: Parts, install: Install | None = Non
     install, own = install or Install(), Package(files, folder)
     root = uv_settings.workspace_root(files, folder)
     members = uv_settings.members(files, root)
-    names = (
-        list(members) if parts.all_members or not own.name else list(map(canonicalize_name, parts.members))
-    )
+    names = members if parts.all_members or not own.name else map(canonicalize_name, parts.members)
     packages = [Package(files, members[name]) for name in names if name in members]
     if not (own.name and packages):
         packages.append(own)
@@ -65,20 +61,17 @@ def read(files: Files, folder: Path, parts: Parts, install: Install | None = Non
         extras = parts.extras_of(package)
         package.add_to(install, extras, parts.groups_of(package), "uv")
         if package.is_installable:
-            location = str(package.folder.resolve())
-            install.sources.append(
-                Source(package.file, 1, "folder", location, package.name, tuple(extras), True)
+            source = Source(
+                package.file, 1, "folder", str(package.folder.resolve()), package.name, tuple(extras)
             )
-            install.sources[-1].is_read = True
-            declared.package = install.sources[-1] if package is own else declared.package
-    declared.other_extras = {
-        name: flag for name, flag in own.extras.items() if name not in parts.extras_of(own)
-    }
+            install.sources.append(replace(source, is_editable=True, is_read=True))
+    extras = parts.extras_of(own)
+    declared.other_extras = {name: flag for name, flag in own.extras.items() if name not in extras}
     install.project = own.file if own.file.suffix == ".toml" else None
-    install.parts = [*parts.extras_of(own), *parts.groups_of(own)]
-    own.add_to(main := Install(), parts.extras_of(own))
-    declared.only_groups = main.is_empty and packages == [own]
+    install.parts = [*extras, *parts.groups_of(own)]
+    own.add_to(main := Install(), extras)
     read_folders(files, install, "uv")
+    declared.is_for_developers = main.is_empty and packages == [own] and not install.torch_lines
     # uv resolves all members together, so the others limit the versions.
     for name in members.keys() - {source.name for source in install.sources} - {own.name}:
         Package(files, members[name]).add_to(other := Install(), [], tool="uv")
@@ -98,16 +91,12 @@ def _use_lock(files: Files, path: Path, parts: Parts, packages: list[Package], d
         groups = {group for package in packages for group in parts.groups_of(package)}
         members = [package.name for package in packages if package.name]
         # A group that is empty, or of a root that is no package, is not in the lock under a member's name.
-        held = (
-            each.get("dev-dependencies", {})
-            for each in files.table(path).get("package", [])
-            if each["name"] in members
-        )
-        known = {str(name) for table in held for name in table}
+        held = (each for each in files.table(path).get("package", []) if each["name"] in members)
+        known = {str(name) for each in held for name in each.get("dev-dependencies", {})}
         chosen = sorted(known.intersection(map(canonicalize_name, groups)))
         install.lock = Lock(path, sorted(extras), chosen, [*members], "main" not in groups)
         # The lock holds what only a build could tell.
-        declared.file, declared.only_groups, install.unread = path, False, []
+        declared.file, declared.is_for_developers, install.unread = path, False, []
     else:
         names = [pin.name for pin in pins]
         install.constraints += [pin for pin in pins if pin.requirement.marker or names.count(pin.name) == 1]

@@ -22,7 +22,7 @@ _STARTS = re.compile(
 
 def install_hints(files: Files, folder: Path) -> tuple[list[Install], Python | None]:
     """Each line is read alone, since a README offers alternatives and leaves parts to the reader."""
-    session, python = Session(files, lambda _: None, "/"), None
+    session, python = Session(files), None
     for path in _pages(folder):
         text = files.text(path)
         for found in islice(_INSTALLS.finditer(text), _MOST_LINES):

@@ -132,8 +132,7 @@ class RequirementsReader:
             if is_remote or re.search(f"{_ARCHIVE}$", location):
                 source.kind = "git" if re.match(r"(?:git|hg|svn|bzr)\b", location) else "archive"
             source.name = canonicalize_name(name) if name else None
-            source.extras, source.marker = tuple(sorted(named.extras)), named.marker
-            source.is_editable = is_editable
+            source.extras, source.is_editable = tuple(sorted(named.extras)), is_editable
             self._install.sources.append(source)
 
     def _find(self, name: str, at: Position) -> Path | None:
@@ -158,7 +157,7 @@ class RequirementsReader:
                 return
             url = folder.resolve().as_uri()
         secrets.learn(url)
-        index = Index(at.file, at.number, "links" if option == "find-links" else "extra", url, name)
+        index = Index("links" if option == "find-links" else "extra", url, name)
         if option == "index-url":
             index.kind = "default"
             self._install.indexes = [each for each in self._install.indexes if each.kind != "default"]

@@ -59,8 +59,10 @@ def _read_cfg(files: Files, path: Path, setup: Setup) -> None:
             setup.entries[extra] = [(line, files.find(path, *keys, value=line)) for line in lines]
 
 
-def _opened_by(node: ast.With) -> list[tuple[ast.expr, ast.expr]]:
-    return [(item.optional_vars, item.context_expr) for item in node.items if item.optional_vars]
+def _bindings(node: ast.With | ast.For) -> list[tuple[ast.expr | None, ast.expr]]:
+    if isinstance(node, ast.For):
+        return [(node.target, node.iter)]
+    return [(item.optional_vars, item.context_expr) for item in node.items]
 
 
 class _Script:
@@ -81,7 +83,6 @@ class _Script:
         ]
         if not calls:
             setup.entries[""] = [Unread(self._path, 1, "It has no call of setup() that doctor can read.")]
-        if not calls:
             return
         for keyword in calls[-1].keywords:
             given = {keyword.arg: [keyword.value]} if keyword.arg else self._items(keyword.value)
@@ -229,10 +230,7 @@ class _Script:
         line = getattr(inner, "lineno", 0)
         for node in ast.walk(self._tree):
             if isinstance(node, ast.With | ast.For) and node.lineno <= line <= (node.end_lineno or 0):
-                pairs = [(node.target, node.iter)] if isinstance(node, ast.For) else _opened_by(node)
-                found += [
-                    value for target, value in pairs if isinstance(target, ast.Name) and target.id == name
-                ]
+                found += [value for target, value in _bindings(node) if getattr(target, "id", "") == name]
         return found
 
     def _unread(self, node: ast.AST) -> Unread:

@@ -15,11 +15,8 @@ _BASH = Language(tree_sitter_bash.language())
 _LONGEST_VALUE = 2**16
 # Loops and functions can multiply the work.
 _MOST_STEPS = 50_000
+_TESTS = ("test", "command", "which", "grep", "nvidia-smi", "type")
 _EXPANSION = re.compile(r"\$\{?(\w+)(?:(:?[-+=]|%%?|##?|//?)([^}]*))?\}?")
-
-
-class TooLongError(ValueError):
-    pass
 
 
 @dataclass
@@ -46,7 +43,7 @@ class Shell:
     def _follow(self, node: Node, at: Position, is_certain: bool) -> Iterator[Command]:
         self._steps += 1
         if self._steps > _MOST_STEPS:
-            raise TooLongError("its script has too many steps")
+            raise ValueError("its script has too many steps")
         parts = [child for child in node.named_children if child.type != "comment"]
         match node.type:
             case "ERROR" | "command" if node.has_error:
@@ -108,11 +105,7 @@ class Shell:
         ]
         if node.type == "command":
             name = _text(node.child_by_field_name("name"))
-            return (
-                None
-                if name in ("test", "command", "which", "grep", "nvidia-smi", "type")
-                else name != "false"
-            )
+            return None if name in _TESTS else name != "false"
         if {"&&", "||"} & set(signs) and len(parts) == 2:
             both, deciding = [self._holds(part) for part in parts], "||" in signs
             return deciding if deciding in both else None if None in both else not deciding

@@ -59,7 +59,9 @@ class Files:
             # The other alternative steps over comments.
             matches = re.compile(rf"(?m)(?:^|\s)#.*|{pattern}").finditer(text, offset)
             offset = next((found.start("it") for found in matches if found["it"]), offset)
-        return position_in(path, text, offset)
+        return Position(
+            path, text.count("\n", 0, offset) + 1, column=offset - text.rfind("\n", 0, offset) - 1
+        )
 
     def applies(self, marker: Marker | str | None, python: str | None = None) -> bool:
         """Whether a marker holds on Linux with this CPU, for this Python or else for any."""
@@ -76,10 +78,6 @@ def linux(python: str, cpu: str) -> dict[str, Any]:
         "python_full_version": ".".join([*python.split("."), "20"][:3]),
         "platform_machine": cpu, "platform_system": "Linux", "sys_platform": "linux", "os_name": "posix",
     }  # fmt: skip
-
-
-def position_in(path: Path, text: str, offset: int) -> Position:
-    return Position(path, text.count("\n", 0, offset) + 1, column=offset - text.rfind("\n", 0, offset) - 1)
 
 
 def joined(folder: Path, name: str) -> Path:

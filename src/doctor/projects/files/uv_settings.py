@@ -1,13 +1,14 @@
 """uv's settings, from uv.toml or [tool.uv], and the workspace that a project belongs to."""
 
 import os
+from glob import glob
 from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
 from doctor.model.errors import UsageError
-from doctor.projects.files.declared import Index, Install
+from doctor.projects.files.declared import Index, IndexKind, Install
 from doctor.projects.files.requirements import RequirementsReader, inside
 from doctor.projects.files.texts import Files, joined
 
@@ -16,7 +17,7 @@ RESOLVER_KEYS = (
     "index-strategy", "prerelease", "resolution", "exclude-newer", "exclude-newer-package", "no-index",
     "exclude-dependencies", "dependency-metadata", "allow-insecure-host", "torch-backend",
 )  # fmt: skip
-INDEX_KEYS = {"index-url": "default", "extra-index-url": "extra", "find-links": "links"}
+INDEX_KEYS: dict[str, IndexKind] = {"index-url": "default", "extra-index-url": "extra", "find-links": "links"}
 LIMIT_KEYS = {"constraint-dependencies": "constraints", "override-dependencies": "overrides"}
 # These describe the project. They are read with its dependencies.
 PROJECT_KEYS = (
@@ -73,8 +74,6 @@ def members(files: Files, root: Path) -> dict[str, Path]:
 
 
 def _matching(root: Path, pattern: str) -> list[Path]:
-    from glob import glob
-
     return sorted(joined(root, name) for name in glob(pattern, root_dir=root) if (root / name).is_dir())
 
 
@@ -95,9 +94,9 @@ def add_settings(files: Files, root: Path, install: Install, is_uv_pip: bool = F
             install.settings[key] = value
         elif key in INDEX_KEYS:
             for url in [value] if isinstance(value, str) else value:
-                install.indexes.append(Index(path, at.number, INDEX_KEYS[key], _address(root, url)))  # type: ignore[arg-type]
+                install.indexes.append(Index(INDEX_KEYS[key], _address(root, url)))
         elif key == "index":
-            add_indexes(files, path, value, install)
+            add_indexes(path.parent, value, install)
         elif key in LIMIT_KEYS:
             for written in value:
                 if isinstance(written, str) and not written.startswith("-"):
@@ -108,16 +107,14 @@ def add_settings(files: Files, root: Path, install: Install, is_uv_pip: bool = F
             install.pass_over(at, f"doctor does not know uv's setting {key}.")
 
 
-def add_indexes(files: Files, path: Path, tables: list[dict[str, Any]], install: Install) -> None:
+def add_indexes(folder: Path, tables: list[dict[str, Any]], install: Install) -> None:
     for table in tables:
-        at, name = files.find(path, "index", value=table["url"]), str(table.get("name", ""))
-        index = Index(path, at.number, "extra", _address(path.parent, table["url"]), name)
-        index.kind = "explicit" if table.get("explicit") else "default" if table.get("default") else "extra"
-        index.is_flat = table.get("format") == "flat"
-        if not any(
-            (each.name, each.url) == (name, index.url) or each.name == name != "" for each in install.indexes
-        ):
-            install.indexes.append(index)
+        kind: IndexKind = (
+            "explicit" if table.get("explicit") else "default" if table.get("default") else "extra"
+        )
+        name, url = str(table.get("name", "")), _address(folder, table["url"])
+        if not any(each.name == name and (name or each.url == url) for each in install.indexes):
+            install.indexes.append(Index(kind, url, name, is_flat=table.get("format") == "flat"))
 
 
 def _address(folder: Path, url: str) -> str:
