@@ -10,7 +10,7 @@ import uv
 
 from doctor.projects.checkouts.code import Code
 from doctor.projects.checkouts.dates import date_of
-from tests.support.checkouts import GPU, PYTHON, commit, publish_source
+from tests.support.checkouts import GPU, PYTHON, build_backend, commit, publish_source
 from tests.support.command import CLOSED_PORT, doctor
 from tests.support.real import find_python, listing
 from tests.support.skews import make_environment, module, publish_dated, versions
@@ -417,3 +417,15 @@ def test_of_two_pins_that_need_different_versions_of_a_third_package_the_later_g
     commit({"requirements.txt": "first==1\nsecond==2\n"})
     planned = changes(run("install", ".", *GPU, "--dry-run"))
     assert any(line.startswith("second==2 (requirements.txt:2) gives way to 1.") for line in planned), planned
+
+
+@fixes
+def test_a_package_is_built_in_a_folder_whose_path_holds_a_bracket(dated, run):
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    os.makedirs("[old]/app")
+    os.rename(".python-version", "[old]/app/.python-version")
+    os.chdir("[old]/app")
+    files = {"own/pyproject.toml": system, "own/backend.py": build_backend("own", "")}
+    commit(files | {"requirements.txt": "./own\n", "app.py": "import own\n"})
+    result = run("install", ".", *GPU)
+    assert "own" in versions(PYTHON), result

@@ -22,7 +22,7 @@ from doctor.projects.checkouts.code import Entry
 from doctor.projects.checkouts.dated import DatedSet, Present
 from doctor.projects.checkouts.interpreters import make_environment
 from doctor.projects.checkouts.lock import write_lock
-from doctor.projects.checkouts.planning import build_lines, change_for
+from doctor.projects.checkouts.planning import change_for, plan_lines
 from doctor.projects.checkouts.replay import Replay
 from doctor.projects.pythons import pythons_for, with_most_wheels
 from doctor.projects.resolving import Pin, Resolver, resolver_for
@@ -133,8 +133,7 @@ class _Installation:
             )
         else:
             changes.append(f"Make {self._prefix}")
-        changes += [f"Install {pin.name} {pin.version}" for pin in pins if pin.url]
-        changes += build_lines(dated.resolver.step_context, dated, list(pins), sources)
+        changes += plan_lines(dated.resolver.step_context, dated)
         entry = Applied(_ID, _ID, "planned", self._offer.summary, changes=changes)
         entry.download_bytes = sum(pin.size or 0 for pin in pins) or None
         if sources or not all(pin.url for pin in pins):
@@ -180,7 +179,7 @@ class _Installation:
                 plan = Plan(
                     self._finding,
                     self._offer,
-                    [change_for(step_context, dated, self._checkout.wished.sources, self._checkout)],
+                    [change_for(step_context, dated, self._checkout)],
                 )
             else:
                 self._progress.step(

@@ -21,7 +21,7 @@ from doctor.model.snapshot.environment import Environment
 from doctor.model.steps import InstallBuilds, InstallSources, Step
 from doctor.model.text import command_line, listed
 from doctor.progress import Progress
-from doctor.projects.checkouts.planning import build_lines, set_for
+from doctor.projects.checkouts.planning import plan_lines, set_for
 from doctor.projects.choosing import Candidate, Chooser
 from doctor.projects.pythons import PYTHONS
 from doctor.projects.resolving import USUAL_GLIBC, Resolver
@@ -135,9 +135,7 @@ class _Installation:
             return entry
         finding = Finding("error", offer.summary)
         step_context = StepContext(LocalTransport(), self._context, self._real, finding, self._progress)
-        dated = set_for(step_context, step)
-        entry.changes += [f"Install {pin.name} {pin.version}" for pin in dated.pins.values() if pin.url]
-        entry.changes += build_lines(step_context, dated, list(dated.pins.values()), dated.install.sources)
+        entry.changes += plan_lines(step_context, set_for(step_context, step))
         return entry
 
     def _add_moves(self, entry: Applied, place: Place, offer: Offer) -> None:

@@ -3,10 +3,10 @@
 import os
 import platform
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 from doctor.knowledge.frameworks import rows
 from doctor.knowledge.gpus import cpu_beside
@@ -61,8 +61,7 @@ def environments_of(
                 project.origins[""] = f"{declared.file}:{declared.cpu_line} names the platform"
             try:
                 resolver = Resolver(pythons[0], cpu, glibc, progress)
-                # The code is parsed only where it matters, and once for all Pythons.
-                plain = partial(_plain_install, declared, cache(partial(_imports_torch, declared)))
+                plain = partial(_plain_install, declared, Code.of(declared))
                 resolver, pins = with_most_wheels(resolver, pythons, plain)
                 blank.python_version = resolver.python
                 environment = reader.environment(pins.values(), blank, project)
@@ -79,31 +78,24 @@ def environments_of(
     return found
 
 
-def _plain_install(
-    declared: Declared, imports_torch: Callable[[], bool], resolver: Resolver
-) -> dict[str, Pin]:
+def _plain_install(declared: Declared, code: Code, resolver: Resolver) -> dict[str, Pin]:
     """Where the files bring no torch: the one that the README or another file names, else the newest."""
     pins = resolver.after(declared.installs)
     hints = [each for each in declared.all_hints if each.torch_lines]
     if "torch" not in pins and hints:
         index = fetch.settings_for(resolver.step_context).torch_index
         hinted = Install(hints[0].torch_lines)
-        if index:
-            for own in hints[0].indexes:
-                # Only the variant's name is taken from a hint, and never its address.
-                if variant := re.search(r"/(cu\d+)/?$", own.url):
-                    hinted.indexes = [replace(own, kind="extra", name="", url=f"{index}/{variant[1]}")]
+        for own in hints[0].indexes:
+            # Only the variant's name is taken from a hint, and never its address.
+            if index and (variant := re.search(r"/(cu\d+)/?$", own.url)):
+                hinted.indexes = [replace(own, kind="extra", name="", url=f"{index}/{variant[1]}")]
         # A README may name a build that no index has any more.
         with suppress(UnresolvableError):
             pins |= resolver.resolve(hinted, pins)
-    if "torch" not in pins and imports_torch():
+    is_whole = declared.base is None and not declared.unread and declared.is_folder
+    if "torch" not in pins and is_whole and "torch" in code.distributions:
         pins |= resolver.resolve(Install.of(["torch"]), pins)
     return _unless_base_has_torch(declared, pins)
-
-
-def _imports_torch(declared: Declared) -> bool:
-    is_whole = declared.base is None and not declared.unread and declared.is_folder
-    return is_whole and "torch" in Code((declared.home or declared.folder).resolve()).distributions
 
 
 def blank_for(given: str, python: str, cpu: str) -> Environment:
@@ -112,10 +104,7 @@ def blank_for(given: str, python: str, cpu: str) -> Environment:
     state = os.path.join(folder, ".doctor")
     facts = {"name": given, "python": "python", "python_version": python, "kind": "project", "machine": cpu}
     places = {"prefix": folder, "state_folder": state, "site": os.path.join(state, "site-packages")}
-    environment: Environment = decode(
-        Environment, facts | places | (journal_facts(state) if os.path.isdir(state) else {})
-    )
-    return environment
+    return decode(Environment, facts | places | (journal_facts(state) if os.path.isdir(state) else {}))
 
 
 def add_unread(environment: Environment, pins: dict[str, Pin]) -> None:
@@ -155,14 +144,12 @@ def _beyond_the_files(declared: Declared, environment: Environment) -> Iterator[
     is_open = not gpu_packages(environment)
     for each in declared.unread:
         yield Unknown(f"What {each.where} installs", each.why, needed=is_open or not each.is_minor)
-    for source in (
-        each for each in declared.sources if not (each.is_read or environment.package(each.name or ""))
-    ):
-        why = f"It is named in {source.where}, and cannot be read without a build."
-        name = source.name or source.address
-        yield Unknown(
-            f"The state of {name}", why, needed=is_open or _decides(name.rpartition("/")[2], environment)
-        )
+    for source in declared.sources:
+        if not (source.is_read or environment.package(source.name or "")):
+            why = f"It is named in {source.where}, and cannot be read without a build."
+            name = source.name or source.address
+            is_needed = is_open or _decides(name.rpartition("/")[2], environment)
+            yield Unknown(f"The state of {name}", why, needed=is_needed)
     for install in (each for each in declared.installs if each.conda and each.torch_lines):
         assert install.conda
         cuda = (environment.torch and environment.torch.cuda) or ""
@@ -176,11 +163,8 @@ def _beyond_the_files(declared: Declared, environment: Environment) -> Iterator[
         yield Unknown(f"What {declared.folder} needs", "Its files name no package.")
     if extras := sorted(declared.other_extras, key=lambda name: not declared.other_extras[name]):
         why = f"They were not selected. To judge one: --project '{declared.folder}[{extras[0]}]'"
-        yield Unknown(
-            f"The state of the extras {listed(extras[:6])}",
-            why,
-            needed=is_open and declared.other_extras[extras[0]],
-        )
+        is_needed = is_open and declared.other_extras[extras[0]]
+        yield Unknown(f"The state of the extras {listed(extras[:6])}", why, needed=is_needed)
 
 
 def _trace(environment: Environment, declared: Declared) -> None:
@@ -189,19 +173,16 @@ def _trace(environment: Environment, declared: Declared) -> None:
     lines = [line for install in reversed(declared.installs) for line in install.lines]
     lines += [line for each in declared.all_hints for line in each.torch_lines]
     for line in lines:
-        origins.setdefault(line.name, f"{line.file}:{line.number} asks for {line.requirement}")
+        origins.setdefault(line.name, f"{line.where} asks for {line.requirement}")
     for line in lines:
         for name in installed.reachable(line.name):
-            origins.setdefault(
-                name, f"{line.file}:{line.number} asks for {line.requirement}, which brings {name}"
-            )
+            origins.setdefault(name, f"{line.where} asks for {line.requirement}, which brings {name}")
     if environment.torch:
         origins.setdefault(
             "torch", "its code imports torch, which its files do not name, so the newest is judged"
         )
     locks = {install.lock.file for install in declared.installs if install.lock} | {declared.file}
     for pin in (pin for lock in locks if lock.suffix == ".lock" for pin in locked(Files(), lock)):
-        if pin.name in origins and not origins[pin.name].startswith(str(pin.file)):
-            origins[pin.name] += (
-                f"; {pin.file}:{pin.number} locks it" if "; " not in origins[pin.name] else ""
-            )
+        origin = origins.get(pin.name)
+        if origin and not origin.startswith(str(pin.file)) and "; " not in origin:
+            origins[pin.name] += f"; {pin.where} locks it"

@@ -1,14 +1,12 @@
 """Asks uv which packages a project would install on a platform. Nothing is built, and no code of a package runs."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import tomli
 import tomlkit
@@ -18,6 +16,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from doctor.model.errors import DoctorError
 from doctor.model.findings import Finding
+from doctor.model.resolution import Variant
 from doctor.model.snapshot.environment import Environment
 from doctor.model.snapshot.machine import Machine, Platform
 from doctor.progress import Progress
@@ -27,11 +26,11 @@ from doctor.projects.files.texts import linux
 from doctor.projects.no_builds import refusing_python
 from doctor.repair.change import StepContext
 from doctor.repair.wheels import fetch
-from doctor.repair.wheels.resolving import name_in
+from doctor.repair.wheels.client import file_name
+from doctor.repair.wheels.resolving import name_in, uv_settings
 from doctor.stack.context import CheckContext
 from doctor.transport.local import LocalTransport
 
-RunUv = Callable[[StepContext, list[str], list[str], fetch.Variables], str]
 _MOST_WITHOUT_WHEELS = 100
 # Ubuntu 24.04's, for a system that is not known.
 USUAL_GLIBC = "2.39"
@@ -155,7 +154,8 @@ class Resolver:
         wanted = [str(line.requirement) for line in install.lines if line.name not in left_out]
         preferred = [str(line.requirement) for line in install.preferred]
         preferred += [f"{pin.name}=={pin.version}" for pin in (kept or {}).values() if pin.version]
-        with uv_folder(install) as (folder, run):
+        with TemporaryDirectory(prefix="doctor-") as name:
+            folder = Path(name)
             for flag, lines in lists.items():
                 if lines:
                     (folder / f"{flag}.txt").write_text("\n".join(lines), "utf-8")
@@ -163,7 +163,7 @@ class Resolver:
 
             def compile_to(output: str, requirements: list[str], *more: str) -> str:
                 arguments = ["compile", "pyproject.toml", "-o", output, "--no-header", *flags, *more]
-                return run(step_context, arguments, requirements, None)
+                return uv_pip(step_context, folder, install, arguments, requirements)
 
             more = ["--no-deps"] if install.no_deps else []
             if preferred:
@@ -190,7 +190,7 @@ class Resolver:
                 files = [*package.get("wheels", []), *filter(None, [package.get("archive")])]
                 for file in files:
                     url = _address(file, folder)
-                    if (filename := unquote(urlsplit(url).path.rpartition("/")[2])).endswith(".whl"):
+                    if (filename := file_name(url)).endswith(".whl"):
                         _, version, _, own = parse_wheel_filename(filename)
                         pin = Pin(
                             name, str(version), url, file.get("size"), file.get("upload-time"), source=source
@@ -224,29 +224,19 @@ def resolver_for(context: CheckContext, environment: Environment, progress: Prog
     return Resolver(environment.python_version, environment.machine, glibc, progress)
 
 
-@contextmanager
-def uv_folder(install: Install) -> Iterator[tuple[Path, RunUv]]:
-    """A folder whose pyproject.toml has this install's settings, and what runs `uv pip` there on some requirements."""
-    settings, flags, own = _for_uv(install)
+def with_variants(requirements: list[str], variants: Sequence[Variant]) -> Install:
+    return Install.of(requirements, Install(settings=uv_settings(variants, set(map(name_in, requirements)))))
 
-    def run(
-        at: StepContext, arguments: list[str], requirements: list[str], variables: fetch.Variables
-    ) -> str:
-        project = {"name": "doctor-project", "version": "0", "dependencies": requirements}
-        Path(name, "pyproject.toml").write_text(
-            tomlkit.dumps({"project": project, "tool": {"uv": settings}}), "utf-8"
-        )
-        verb, *rest = arguments
-        return fetch.run_uv(
-            at,
-            [verb, "--directory", name, *flags, *rest],
-            fetch.DOWNLOAD_SECONDS,
-            "",
-            own | (variables or {}),
-        )
 
-    with TemporaryDirectory(prefix="doctor-") as name:
-        yield Path(name), run
+def uv_pip(at: StepContext, folder: Path, install: Install, arguments: list[str], wanted: list[str]) -> str:
+    """Runs it in the folder, whose pyproject.toml it fills with what is wanted and this install's settings."""
+    settings, flags, variables = _for_uv(install)
+    project = {"name": "doctor-project", "version": "0", "dependencies": wanted}
+    (folder / "pyproject.toml").write_text(
+        tomlkit.dumps({"project": project, "tool": {"uv": settings}}), "utf-8"
+    )
+    arguments = [arguments[0], f"--directory={folder}", *flags, *arguments[1:]]
+    return fetch.run_uv(at, arguments, fetch.DOWNLOAD_SECONDS, variables=variables)
 
 
 def _for_uv(install: Install) -> tuple[dict[str, Any], list[str], dict[str, str]]:
@@ -262,37 +252,23 @@ def _for_uv(install: Install) -> tuple[dict[str, Any], list[str], dict[str, str]
     flags += [f"--only-binary={name}" for name in settings.pop("no-build-package", [])]
     for name, day in settings.get("exclude-newer-package", {}).items():
         flags.append(f"--exclude-newer-package={name}={day or 'false'}")
-    variables, extras = {}, []
+    variables, extras, is_dated = {}, [], "exclude-newer" in settings
     for index in install.indexes:
-        if index.kind == "links":
+        kind, needs_table = index.kind, index.name or index.is_flat
+        if kind == "links":
             flags.append(f"--find-links={index.url}")
-        elif (
-            index.name
-            or index.is_flat
-            or index.kind == "explicit"
-            or (index.kind == "extra" and "exclude-newer" in settings)
-        ):
+        elif needs_table or kind == "explicit" or (kind == "extra" and is_dated):
             settings.setdefault("index-strategy", "unsafe-best-match")
-            table = {
-                "url": index.url,
-                "explicit": index.kind == "explicit",
-                "default": index.kind == "default",
-            }
+            table = {"url": index.url, "explicit": kind == "explicit", "default": kind == "default"}
             # Few indexes but PyPI give upload times.
-            table |= (
-                {"exclude-newer": False} if "exclude-newer" in settings and index.kind != "default" else {}
-            )
-            table |= ({"name": index.name} if index.name else {}) | (
-                {"format": "flat"} if index.is_flat else {}
-            )
+            table |= {"exclude-newer": False} if is_dated and kind != "default" else {}
+            table |= {"name": index.name} if index.name else {}
+            table |= {"format": "flat"} if index.is_flat else {}
             settings["index"] = [*settings.get("index", []), table]
-        elif index.kind == "extra":
+        elif kind == "extra":
             extras.append(index.url)
-        if index.kind == "default":
-            variables = {
-                "UV_DEFAULT_INDEX": "" if index.name or index.is_flat else index.url,
-                "UV_INDEX_URL": "",
-            }
+        if kind == "default":
+            variables = {"UV_DEFAULT_INDEX": "" if needs_table else index.url, "UV_INDEX_URL": ""}
     if extras:
         # pip takes the best version from any index.
         strategy = settings.get("index-strategy", "unsafe-best-match")

@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 from doctor.diagnose.diagnosis import Diagnosis, Report
-from doctor.model.findings import Finding, ShownByRun
+from doctor.model.findings import ShownByRun
 from doctor.model.results import StageResult
 from doctor.places.environment import EnvironmentPlace
 from doctor.progress import Progress
 from doctor.projects.checkouts.checkout import Checkout
 from doctor.projects.checkouts.replay import STAGE, Replay
-from doctor.repair.change import StepContext
 from doctor.transport.local import LocalTransport
 
 
@@ -23,20 +22,16 @@ class CheckoutPlace(EnvironmentPlace):
 
     def smoke(self, report: Report, command: str | None, progress: Progress) -> list[StageResult]:
         target = self.own_targets(report)[0]
-        assert target.context and target.environment
         progress.stage_begins(STAGE)
-        step_context = StepContext(
-            self.transport, target.context, target.environment, Finding("error", ""), progress
-        )
-        replay = Replay(self._checkout, step_context)
+        with self.interpreter(target, progress) as at:
+            replay = Replay(self._checkout, at)
         progress.stage(result := replay.result())
         self.replays[id(result)] = result, replay
         # A scan only warns of a fault that few programs meet. This one uses that package.
-        entries, run = self._checkout.code.entries, ShownByRun(target.environment.name, is_blamed=True)
+        entries, run = self._checkout.code.entries, ShownByRun(at.environment.name, is_blamed=True)
         used = {use.top for entry in entries for use in (*entry.needs, *entry.may_need)}
         for finding in (each for each in target.findings if each.severity == "warning" and each.gpus):
-            if finding.subject.replace("-", "_") in used and any(
-                fix.safety == "safe" for fix in finding.fixes
-            ):
+            has_safe_fix = any(fix.safety == "safe" for fix in finding.fixes)
+            if has_safe_fix and finding.subject.replace("-", "_") in used:
                 result.findings.append(replace(finding, run=run, severity="error"))
         return [result, *super().smoke(report, command, progress)]

@@ -61,8 +61,5 @@ class ProjectPlace(EnvironmentPlace):
         )
         if change is None:
             raise NotApplicableError(f"doctor finds nothing to change in {declared.file}.")
-        return Plan(
-            finding,
-            offer,
-            [change, *(Change([], notes=each.notes, disruptive=each.disruptive) for each in planned)],
-        )
+        remarks = [Change([], notes=each.notes, disruptive=each.disruptive) for each in planned]
+        return Plan(finding, offer, [change, *remarks])

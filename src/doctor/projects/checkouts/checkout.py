@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 
 from doctor.projects.checkouts.code import Code
 from doctor.projects.checkouts.dates import date_of
@@ -22,10 +21,9 @@ class Checkout:
         self.given, files = list(given), Files(cpu)
         self.declared, *others = [read_project(each, files) for each in given]
         self.declared.installs += [install for each in others for install in each.installs]
-        folder = self.declared.folder.absolute()
-        self.folder: Path = (folder.parent if folder.name in ("requirements", "docker") else folder).resolve()
+        self.code = Code.of(self.declared)
+        self.folder = self.code.top
         self.day, self.why_that_day = (as_of, "--as-of") if as_of else date_of(self.folder)
-        self.code = Code(self.declared.home.resolve() if self.declared.home else self.folder, self.folder)
 
     @cached_property
     def wished(self) -> Install:

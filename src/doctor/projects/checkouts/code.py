@@ -11,6 +11,7 @@ from doctor.knowledge.modules import distribution_of, module_named
 from doctor.projects.checkouts.dates import files_in
 from doctor.projects.checkouts.uses import Use, Uses, uses_in
 from doctor.projects.files import readme
+from doctor.projects.files.declared import Declared
 from doctor.projects.files.texts import Files
 
 _MOST_ENTRIES = 6
@@ -42,9 +43,16 @@ class Entry:
 class Code:
     def __init__(self, folder: Path, top: Path | None = None) -> None:
         """`top` is the checkout, where the project lies in a subfolder of it."""
-        self.folder, self._top = folder, top or folder
+        self.folder, self.top = folder, top or folder
         self._uses: dict[Path, Uses | None] = {}
         self._roots = [folder, folder / "src", folder / "python"]
+
+    @classmethod
+    def of(cls, declared: Declared) -> "Code":
+        """Nothing is parsed until it is asked for."""
+        folder = declared.folder.absolute()
+        top = (folder.parent if folder.name in ("requirements", "docker") else folder).resolve()
+        return cls(declared.home.resolve() if declared.home else top, top)
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -76,7 +84,7 @@ class Code:
                 yield Entry(file, [name], is_command=True)
 
     def _in_readme(self) -> Iterator[Entry]:
-        for folder in dict.fromkeys([self.folder, self._top]):
+        for folder in dict.fromkeys([self.folder, self.top]):
             for words in readme.starts(Files(), folder):
                 if words[0] == "-m":
                     modules = (f"{words[1]}.__main__", words[1])
@@ -98,11 +106,8 @@ class Code:
     def _scripts(self, has_library: bool) -> list[Entry]:
         paths = [each for each in self._python_files if not _NO_ENTRY.fullmatch(each.stem)]
         near = [each for each in paths if each.parent == self.folder]
-        near = near or [
-            each
-            for each in paths
-            if each.parent.parent == self.folder and not _NO_ENTRY.fullmatch(each.parent.name)
-        ]
+        inner = (each for each in paths if each.parent.parent == self.folder)
+        near = near or [each for each in inner if not _NO_ENTRY.fullmatch(each.parent.name)]
         programs = [
             each for each in near if _LIKELY.search(each.stem) or (self._read(each) or Uses()).is_program
         ]
@@ -121,13 +126,11 @@ class Code:
                 entry.unread.append(str(file.relative_to(self.folder)))
                 continue
             patched |= uses.patched
-            if any(
-                str(use).startswith("sys.path") for use in (*uses.on_import, *uses.on_start, *uses.sometimes)
-            ):
+            every = (*uses.on_import, *uses.on_start, *uses.sometimes)
+            if any(str(use).startswith("sys.path") for use in every):
                 roots = [*roots, _ANYWHERE]
-            for use in uses.on_import + (
-                uses.on_start if file == entry.file and not entry.is_library else []
-            ):
+            is_started = file == entry.file and not entry.is_library
+            for use in uses.on_import + (uses.on_start if is_started else []):
                 own = self._own_files(use, file, roots)
                 if own is None:
                     entry.needs.append(use)

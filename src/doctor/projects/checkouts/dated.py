@@ -1,11 +1,11 @@
 """Everything as of a project's date, except the GPU stack, which is the nearest that suits the GPU."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from doctor.knowledge.cuda import numbers
 from doctor.knowledge.torch_builds import COMPANIONS, FOLLOWS_TORCH, Build, builds
@@ -14,15 +14,18 @@ from doctor.model.resolution import Variant
 from doctor.model.snapshot.environment import Environment, Package
 from doctor.projects.files.declared import Index, Install, Line
 from doctor.projects.files.texts import Files
-from doctor.projects.resolving import Pin, Resolver
+from doctor.projects.resolving import Pin, Resolver, resolver_for
 from doctor.repair.building.sources import Tree
+from doctor.repair.change import StepContext
 from doctor.repair.search.releases import Releases
 from doctor.repair.wheels import fetch
 from doctor.repair.wheels.installing import public
 from doctor.repair.wheels.resolving import RUNTIME_WHEELS, uv_settings
 from doctor.repair.wheels.torch_requests import variant_of
+from doctor.stack.fix_values import hardware_of
 from doctor.stack.torch_choice import Hardware, choices, unsuited, why_none
 
+DayOn = Callable[[Resolver], datetime | None]
 # By then the packages that follow torch have a release for it.
 _FOLLOWED_WITHIN = timedelta(days=45)
 _MOST_RELAXED = 40
@@ -53,6 +56,7 @@ class DatedSet:
     ):
         """Without a day, as on an index that gives no dates, the newest releases are taken."""
         self.resolver, self.pins = resolver, dict[str, Pin]()
+        self._releases = Releases(resolver.step_context)
         # Each pin of the author's that gives way, by package, with the reason.
         self.reasons: dict[str, str] = {}
         self.variants: list[Variant] = []
@@ -64,13 +68,19 @@ class DatedSet:
         install.lines = [line for line in wished.lines if line.name not in present.fixed]
         install.constraints = [*wished.constraints, *Install.of(present.needs).lines]
         install.preferred = _preferring(wished.preferred, present.versions)
-        install.settings["exclude-dependencies"] = [
-            *wished.settings.get("exclude-dependencies", []),
-            *present.fixed,
-        ]
+        excluded = wished.settings.get("exclude-dependencies", [])
+        install.settings["exclude-dependencies"] = [*excluded, *present.fixed]
         if day:
             install.settings.setdefault("exclude-newer", day.isoformat())
             self._lift([*present.versions, *(line.name for line in wished.preferred)])
+
+    @classmethod
+    def at(
+        cls, place: StepContext, wished: Install, present: Present, day_on: DayOn = lambda _: None
+    ) -> Self:
+        """For an environment that exists."""
+        resolver = resolver_for(place.context, place.environment, place.progress)
+        return cls(wished, day_on(resolver), resolver, hardware_of(place.context, place.environment), present)
 
     def as_written(self) -> dict[str, Pin]:
         """With the author's own GPU stack."""
@@ -115,17 +125,10 @@ class DatedSet:
 
     def _why_unsuited(self, torch: Pin) -> str | None:
         version, _, channel = torch.version.partition("+")
-        same = [
-            b
-            for b in builds()
-            if (b.version, b.machine, b.channel) == (version, self.resolver.cpu, channel or "pypi")
-        ]
-        if same:
-            return (
-                None
-                if same[0] in self._suitable(version)
-                else unsuited(same[0], self._hardware, self.resolver.python)
-            )
+        key = (version, self.resolver.cpu, channel or "pypi")
+        if same := next((b for b in builds() if (b.version, b.machine, b.channel) == key), None):
+            suits = same in self._suitable(version)
+            return None if suits else unsuited(same, self._hardware, self.resolver.python)
         if not torch.url:
             return f"torch {version} has no wheel for Python {self.resolver.python} on {self.resolver.cpu}."
         if numbers(version) > numbers(builds()[-1].version):
@@ -192,20 +195,13 @@ class DatedSet:
         if self._day and (release := self._releases.newest(f"torch=={build.version}")) and release.uploaded:
             stack.settings["exclude-newer"] = max(self._day, release.uploaded + _FOLLOWED_WITHIN).isoformat()
         pins = self.resolver.resolve(stack)
-        moved = {name: pin for name, pin in pins.items() if pin.version != dated.get(name)}
+        moved = {name: pin.version for name, pin in pins.items() if pin.version != dated.get(name)}
         for name in (*moved, *(each for each in self.pins if re.match(RUNTIME_WHEELS, each))):
-            follows = f"It has to go with torch {build.version}."
-            self.reasons[name] = why if name == "torch" else follows
+            self.reasons[name] = why if name == "torch" else f"It has to go with torch {build.version}."
         # Only torch requires NVIDIA's wheels, and an override would drop the extras that it asks for.
         install.lines = [line for line in install.lines if not re.match(RUNTIME_WHEELS, line.name)]
         install.lines += [line for line in stack.lines if line.name in install.settings.get("sources", {})]
-        self._override(
-            {
-                n: pin.version
-                for n, pin in moved.items()
-                if pin.version and not n.startswith(("nvidia-", "cuda-"))
-            }
-        )
+        self._override({n: new for n, new in moved.items() if new and not n.startswith(("nvidia-", "cuda-"))})
         self._lift(pins)
         self.pins = {name: pin for name, pin in self.pins.items() if name not in self.reasons} | pins
         self._resolve()
@@ -227,10 +223,9 @@ class DatedSet:
     def _resolve(self) -> dict[str, Pin]:
         chosen = {name: public(pin.version) for name, pin in self.pins.items() if pin.version}
         for _ in range(_MOST_RELAXED):
+            preferred = _preferring(self.install.preferred, chosen)
             try:
-                self.pins = self.resolver.resolve(
-                    replace(self.install, preferred=_preferring(self.install.preferred, chosen))
-                )
+                self.pins = self.resolver.resolve(replace(self.install, preferred=preferred))
                 return self.pins
             except fetch.UnresolvableError as error:
                 if not (self.may_relax and self._relax(" ".join(error.details.split()))):
@@ -283,14 +278,9 @@ class DatedSet:
 
     def _lift(self, names: Iterable[str]) -> None:
         """These may be of any date."""
-        lifted = self.install.settings.get("exclude-newer-package", {})
-        self.install.settings["exclude-newer-package"] = (
-            lifted | dict.fromkeys(names, False) if self._day else lifted
-        )
-
-    @cached_property
-    def _releases(self) -> Releases:
-        return Releases(self.resolver.step_context)
+        if self._day:
+            lifted = self.install.settings.get("exclude-newer-package", {})
+            self.install.settings["exclude-newer-package"] = lifted | dict.fromkeys(names, False)
 
 
 def _preferring(lines: list[Line], versions: dict[str, str]) -> list[Line]:

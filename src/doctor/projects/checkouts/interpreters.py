@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from doctor.model.errors import DoctorError
+from doctor.repair.building.toolchain import from_conda_forge
 from doctor.repair.change import StepContext
 from doctor.repair.scratch import scratch_folder
 from doctor.repair.wheels import fetch
@@ -45,29 +46,13 @@ def _from_uv(step_context: StepContext, version: str) -> str | None:
 
 
 def _from_conda_forge(step_context: StepContext, version: str) -> str:
-    from doctor.repair import conda_forge
-
     folder = _own_folder(version)
-    partial = folder.with_name(f"{folder.name}-{os.getpid()}")
-    try:
-        conda_forge.unpack(
-            step_context,
-            conda_forge.resolve(step_context, [f"python={version}.*"]),
-            str(partial),
-            str(folder),
-        )
-        # Another doctor may have been quicker.
-        with suppress(OSError):
-            partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-    return str(folder / "bin/python")
+    return str(from_conda_forge(step_context, folder.name, [f"python={version}.*"], folder) / "bin/python")
 
 
 def _own_folder(version: str) -> Path:
-    return Path(
-        os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "doctor", f"python-{version}"
-    )
+    data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
+    return Path(data, "doctor", f"python-{version}")
 
 
 def _uv(*arguments: str, downloads: bool = False) -> str:

@@ -20,7 +20,6 @@ from doctor.repair.search.releases import Releases
 from doctor.repair.wheels import origins
 from doctor.repair.wheels.installing import described
 from doctor.repair.wheels.precautions import Precautions
-from doctor.stack.fix_values import hardware_of
 from doctor.stack.requirements import Installed
 
 
@@ -29,11 +28,10 @@ def plan(step_context: StepContext, step: ChangePython) -> Change:
     is_plain = old.kind == "venv" and all(package.location == old.site for package in old.packages)
     if not (is_plain and step_context.transport.is_local) or old.is_windows:
         raise NotApplicableError("doctor changes the Python only of a venv on this Linux machine.")
-    private = [
-        *origins.from_elsewhere(step_context, installed.packages),
-        *(p.name for p in old.packages if p.editable),
-    ]
-    if private := private + [name for name, version in installed.versions.items() if "+" in version]:
+    private = [*origins.from_elsewhere(step_context, installed.packages)]
+    private += [package.name for package in old.packages if package.editable]
+    private += [name for name, version in installed.versions.items() if "+" in version]
+    if private:
         raise NotApplicableError(f"{listed(private[:3])} cannot be installed again from the index.")
     new = replace(
         old, python_version=step.version, site=f"{old.prefix}/lib/python{step.version}/site-packages"
@@ -60,15 +58,12 @@ def plan(step_context: StepContext, step: ChangePython) -> Change:
         swap = agent.call(
             "packages:swap", prefix=staging.prefix, site=new.site, outgoing=[], python=old.python
         )
-        links: Placements = {
-            str(path): None for path in Path(old.prefix).glob("bin/python3.*") if path.is_symlink()
+        placements: Placements = swap["placements"]
+        placements |= {
+            str(link): None for link in Path(old.prefix).glob("bin/python3.*") if link.is_symlink()
         }
         own = (blank / "pyvenv.cfg", *blank.glob("bin/python*"))
-        return {
-            **swap["placements"],
-            **links,
-            **{f"{old.prefix}/{p.relative_to(blank)}": str(p) for p in own},
-        }
+        return placements | {f"{old.prefix}/{path.relative_to(blank)}": str(path) for path in own}
 
     lines = [
         f"Replace Python {old.python_version} with {step.version}",
@@ -80,18 +75,17 @@ def plan(step_context: StepContext, step: ChangePython) -> Change:
 
 def _same_packages(step_context: StepContext, installed: Installed, step: ChangePython) -> DatedSet:
     """What a package for an older Python requires goes back to its time too, as far as there are wheels."""
-    environment = step_context.environment
-    resolver = resolver_for(step_context.context, environment, step_context.progress)
     wished = Install.of(installed.packages)
     wished.constraints = Install.of([f"{step.package}=={installed.versions[step.package]}"]).lines
     kept = dict(installed.versions)
     if step.is_older:
+        resolver = resolver_for(step_context.context, step_context.environment, step_context.progress)
         own = resolver.resolve(replace(wished, lines=wished.constraints, no_deps=True))[step.package]
         releases, day = Releases(resolver.step_context), own.uploaded or datetime.now(UTC)
         for name in installed.reachable(step.package, avoiding=["torch"]) - {step.package, "torch"}:
             if release := releases.newest(name, day) or releases.oldest(name):
                 kept[name] = str(release.version)
-    dated = DatedSet(wished, None, resolver, hardware_of(step_context.context, environment), Present(kept))
+    dated = DatedSet.at(step_context, wished, Present(kept))
     dated.as_written()
     dated.suit_the_gpu()
     return dated

@@ -20,24 +20,17 @@ from doctor.projects.checkouts.staging import Staging
 from doctor.projects.files.declared import Install, Position, Source
 from doctor.projects.files.requirements import RequirementsReader, inside
 from doctor.projects.files.texts import Files
-from doctor.projects.resolving import Pin, resolver_for
+from doctor.projects.resolving import Pin, with_variants
 from doctor.remote.runtime.secrets import redact
 from doctor.repair.agent_client import AgentClient
+from doctor.repair.building.errors import BuildError
 from doctor.repair.building.prebuilt import prebuilt_wheels
 from doctor.repair.building.sources import SourcePackage, Tree, releases
 from doctor.repair.change import Change, NotApplicableError, StepContext
 from doctor.repair.wheels import origins
 from doctor.repair.wheels.installing import change_of
-from doctor.repair.wheels.resolving import (
-    RUNTIME_WHEELS,
-    Request,
-    name_in,
-    orphans,
-    parsed_version,
-    uv_settings,
-)
+from doctor.repair.wheels.resolving import RUNTIME_WHEELS, Request, name_in, orphans, parsed_version
 from doctor.stack.building import makers_row, why_unsupported
-from doctor.stack.fix_values import hardware_of
 from doctor.stack.requirements import Installed
 from doctor.stack.vendor_builds import is_condas
 
@@ -48,62 +41,46 @@ def plan(step_context: StepContext, step: InstallProject) -> Change:
         raise NotApplicableError("A project is installed only into an environment of this Linux machine.")
     checkout = Checkout(step.files, datetime.fromisoformat(step.day), environment.machine)
     wished = Install.of(step.more, checkout.wished) if step.more else checkout.wished
-    resolver = resolver_for(step_context.context, environment, step_context.progress)
-    is_own = checkout.folder.resolve() in Path(environment.prefix).resolve().parents
-    present = _present(
-        step_context,
-        wished,
-        step.replaces_stack,
-        keeps_versions=bool(step.more) or not (is_own or step.moves),
-    )
-    dated = DatedSet(
-        wished, checkout.day_on(resolver), resolver, hardware_of(step_context.context, environment), present
-    )
+    is_own = checkout.folder in Path(environment.prefix).resolve().parents
+    keeps_versions = bool(step.more) or not (is_own or step.moves)
+    present = _present(step_context, wished, step.replaces_stack, keeps_versions)
+    dated = DatedSet.at(step_context, wished, present, checkout.day_on)
     dated.as_written()
     dated.suit_the_gpu()
-    change = change_for(step_context, dated, wished.sources, checkout)
+    change = change_for(step_context, dated, checkout)
     assert change.resolution
-    if step.moves and step.moves not in change.resolution.install:
+    moved = change.resolution.install
+    if step.moves and step.moves not in moved:
         raise NotApplicableError(f"{step.moves} would stay as it is.")
     for source in filter(None, map(checkout.source_of, step.more)):
         change.disruptive = f"It comes from the index, and {source.where} takes it from {source.address}."
-    replaced = [
-        name for name in change.resolution.install if environment.package(name) and name != step.moves
-    ]
     if step.moves and not change.disruptive:
-        if built := [
-            pin.name for pin in dated.pins.values() if not pin.url and pin.name in change.resolution.install
-        ]:
+        others = sum(1 for name in moved if environment.package(name) and name != step.moves)
+        if built := [pin.name for pin in dated.pins.values() if not pin.url and pin.name in moved]:
             change.disruptive = f"It builds {listed(built)} from source."
-        elif any(
-            not _is_installed(each, Installed(environment)) and _is_package(each) for each in wished.sources
-        ):
+        elif _to_build(wished.sources, Installed(environment)):
             change.disruptive = "It builds packages from their source."
-        elif replaced and not is_own:
-            change.disruptive = (
-                f"It also replaces {counted(len(replaced), 'other package')} in {environment.name}."
-            )
+        elif others and not is_own:
+            change.disruptive = f"It also replaces {counted(others, 'other package')} in {environment.name}."
     return change
 
 
 def plan_sources(step_context: StepContext, step: InstallSources) -> Change:
     if not step_context.transport.is_local or step_context.environment.project:
         raise NotApplicableError("doctor builds only on the machine that it runs on. Run it there.")
-    dated = set_for(step_context, step)
-    return change_for(step_context, dated, dated.install.sources, None)
+    return change_for(step_context, set_for(step_context, step), None)
 
 
 def set_for(step_context: StepContext, step: InstallSources) -> DatedSet:
     """The newest of what was asked for, with the torch that is installed if that suits the GPU."""
     environment, names = step_context.environment, set(map(name_in, step.requirements))
-    wished = Install.of(step.requirements, Install(settings=uv_settings(step.variants, names)))
+    wished = with_variants(step.requirements, step.variants)
     for address in step.addresses:
         RequirementsReader(Files(), wished, inside(Path())).add(address, Position(Path(address), 0))
     present = _present(step_context, wished, "torch" in names, keeps_versions=True)
     if "torch" not in names | present.fixed.keys() and (environment.torch or any(map(makers_row, names))):
         wished.lines += Install.of(["torch"]).lines
-    resolver = resolver_for(step_context.context, environment, step_context.progress)
-    dated = DatedSet(wished, None, resolver, hardware_of(step_context.context, environment), present)
+    dated = DatedSet.at(step_context, wished, present)
     dated.may_relax, dated.variants = False, step.variants
     for pin in dated.as_written().values():
         if why := why_unsupported(pin.name, step_context.context.gpus):
@@ -115,7 +92,14 @@ def set_for(step_context: StepContext, step: InstallSources) -> DatedSet:
     return dated
 
 
-def build_lines(
+def plan_lines(step_context: StepContext, dated: DatedSet) -> list[str]:
+    """For an environment that holds none of it."""
+    pins = list(dated.pins.values())
+    lines = [f"Install {pin.name} {pin.version}" for pin in pins if pin.url]
+    return lines + _build_lines(step_context, dated, pins, dated.install.sources)
+
+
+def _build_lines(
     step_context: StepContext, dated: DatedSet, pins: list[Pin], sources: list[Source]
 ) -> list[str]:
     """How each package without a wheel on the index would be got."""
@@ -133,22 +117,18 @@ def build_lines(
     return lines + [f"Build {source.name or source.address}" for source in sources]
 
 
-def change_for(
-    step_context: StepContext, dated: DatedSet, sources: list[Source], project: Checkout | None
-) -> Change:
+def change_for(step_context: StepContext, dated: DatedSet, project: Checkout | None) -> Change:
     """A part of a project that does not build is left out. Anything else that does not stops the install."""
     environment, installed = step_context.environment, Installed(step_context.environment)
-    sources = [each for each in sources if not _is_installed(each, installed) and _is_package(each)]
+    sources = _to_build(dated.install.sources, installed)
     taken = {each.name for each in sources}
 
+    def is_new(pin: Pin) -> bool:
+        there = installed.versions.get(pin.name)
+        return there is None or bool(pin.version and parsed_version(there) != parsed_version(pin.version))
+
     def new_pins() -> list[Pin]:
-        there = {name: parsed_version(version) for name, version in installed.versions.items()}
-        pins = (pin for pin in dated.pins.values() if pin.name not in taken)
-        return [
-            p
-            for p in pins
-            if p.name not in there or (p.version and there[p.name] != parsed_version(p.version))
-        ]
+        return [pin for pin in dated.pins.values() if pin.name not in taken and is_new(pin)]
 
     resolution = Resolution(
         {pin.name: pin.version or "from its source" for pin in new_pins()}, [], dated.variants
@@ -190,7 +170,7 @@ def change_for(
             except DoctorError as error:
                 if not project or _is_all(project, source.location) or isinstance(error, TransportError):
                     raise
-                why = str(error).removeprefix(f"{source} could not be built. ")
+                why = error.why if isinstance(error, BuildError) else error
                 change.notes.append(f"{title or source} was not installed. {why}")
                 return []
 
@@ -207,30 +187,32 @@ def change_for(
                     _of_source(source, environment, project), requirement, source.name or source.address
                 )
             waiting = []
-            taken.update(staging.versions().keys() - dated.pins.keys())
+            taken.update(staging.builder.versions().keys() - dated.pins.keys())
             # What has given way to the GPU stack stays out, though the project's own package asks for it again.
             settled = {*dated.pins, *dated.reasons, *taken, *installed.versions}
             if new := [each for each in needs if name_in(each) not in settled]:
                 dated.add(new)
                 if any(name_in(each) in COMPANIONS for each in new):
                     dated.suit_the_gpu()
-        if not staging.versions():
+        if not staging.builder.versions():
             raise DoctorError(change.notes[-1])
         change.notes += [note for note in dict.fromkeys(staging.builder.notes) if note not in change.lines]
-        resolution.install, change.stage_last = staging.versions(), lambda _: staging.builder.placements
+        resolution.install, change.stage_last = (
+            staging.builder.versions(),
+            lambda _: staging.builder.placements,
+        )
         return staging.prefix
 
     # What is wrong with the set for this GPU is repaired afterwards, in the same run.
     change = change_of(step_context, resolution, elsewhere, stage, is_asked_for=True, is_inspected=False)
-    change.lines[:0] = [*dated.given_way(), *build_lines(step_context, dated, new_pins(), sources)]
-    if broken := installed.broken_by(
-        {name: dated.pins[name].version for name in resolution.install if name in dated.pins}
-    ):
-        broken = [
-            need for need in broken if need.name not in dated.reasons or need.owner.name not in dated.pins
-        ]
-    breaks = [f"It breaks a requirement that is met now: {need}." for need in broken[:1]]
-    change.disruptive = " ".join(filter(None, [change.disruptive, *breaks])) or None
+    change.lines[:0] = [*dated.given_way(), *_build_lines(step_context, dated, new_pins(), sources)]
+    versions = {name: dated.pins[name].version for name in resolution.install if name in dated.pins}
+    breaks = [
+        f"It breaks a requirement that is met now: {need}."
+        for need in installed.broken_by(versions)
+        if need.name not in dated.reasons or need.owner.name not in dated.pins
+    ]
+    change.disruptive = " ".join(filter(None, [change.disruptive, *breaks[:1]])) or None
     return change
 
 
@@ -245,19 +227,14 @@ def _present(
     fixed = {
         name for name, each in installed.packages.items() if each.editable or is_condas(each, environment)
     }
-    # What came from elsewhere is never looked up by its name.
-    fixed |= origins.from_elsewhere(step_context, versions).keys() - (
-        {"torch", *FOLLOWS_TORCH} if replaces_stack else set()
-    )
-    if not replaces_stack and _has_working_torch(step_context):
-        fixed |= {
-            name for name in versions if name in ("torch", *FOLLOWS_TORCH) or re.match(RUNTIME_WHEELS, name)
-        }
-    others = fixed | (versions.keys() if keeps_versions else versions.keys() - asked)
-    others -= {name for name in versions if re.match(RUNTIME_WHEELS, name)} - fixed
-    others -= {"torch", *FOLLOWS_TORCH} - fixed
-    met = (need for need in installed.needs_of(others) if need.met_by(versions.get(need.name)))
     stack = {"torch", *FOLLOWS_TORCH}
+    # What came from elsewhere is never looked up by its name.
+    fixed |= origins.from_elsewhere(step_context, versions).keys() - (stack if replaces_stack else set())
+    of_the_gpu = {name for name in versions if name in stack or re.match(RUNTIME_WHEELS, name)}
+    if not replaces_stack and _has_working_torch(step_context):
+        fixed |= of_the_gpu
+    others = fixed | (versions.keys() - of_the_gpu - (set() if keeps_versions else asked))
+    met = (need for need in installed.needs_of(others) if need.met_by(versions.get(need.name)))
     needs = [need.wanted for need in met if need.requirement.specifier and need.name not in fixed | stack]
     kept = {name: versions[name] for name in others - fixed}
     return Present(kept, needs, {name: installed.versions[name] for name in fixed})
@@ -265,12 +242,13 @@ def _present(
 
 def _has_working_torch(step_context: StepContext) -> bool:
     context, environment = step_context.context, step_context.environment
-    target = diagnose(
-        Snapshot([replace(context.machine, environments=[environment])]), context.assumed
-    ).targets[-1]
-    return bool(environment.torch) and not any(
-        each.subject == "torch" and each.gpus for each in target.errors
-    )
+    alone = Snapshot([replace(context.machine, environments=[environment])])
+    errors = diagnose(alone, context.assumed).targets[-1].errors
+    return bool(environment.torch) and not any(each.subject == "torch" and each.gpus for each in errors)
+
+
+def _to_build(sources: list[Source], installed: Installed) -> list[Source]:
+    return [each for each in sources if not _is_installed(each, installed) and _is_package(each)]
 
 
 def _is_installed(source: Source, installed: Installed) -> bool:
@@ -291,14 +269,9 @@ def _is_there(path: Path) -> bool:
 
 def _is_package(source: Source) -> bool:
     """uv installs only the dependencies of a project that names no way to build it."""
-    folder = Path(source.location)
-    if (
-        source.kind != "folder"
-        or not (folder / "pyproject.toml").is_file()
-        or (folder / "setup.py").is_file()
-    ):
-        return True
-    return "build-system" in (folder / "pyproject.toml").read_text("utf-8", "replace")
+    file = Path(source.location, "pyproject.toml")
+    is_modern = source.kind == "folder" and file.is_file() and not file.with_name("setup.py").is_file()
+    return not is_modern or "build-system" in file.read_text("utf-8", "replace")
 
 
 def _of_pin(dated: DatedSet, pin: Pin) -> SourcePackage:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
+from typing import Literal
 
 from doctor.advice.recipes import offers_for
 from doctor.knowledge.modules import module_named, repository_of
@@ -17,8 +18,8 @@ from doctor.projects.checkouts.checkout import Checkout
 from doctor.projects.checkouts.code import Entry
 from doctor.projects.checkouts.uses import Use
 from doctor.remote.system.commits import last_commit
-from doctor.repair.change import StepContext
 from doctor.smoke import plan
+from doctor.smoke.asking import Interpreter
 from doctor.smoke.run import findings_in
 from doctor.stack.requirements import Installed
 from doctor.tracebacks.reproducing import bridge_values
@@ -43,8 +44,8 @@ class Answer:
 
 
 class Replay:
-    def __init__(self, checkout: Checkout, step_context: StepContext) -> None:
-        self._checkout, self._at = checkout, step_context
+    def __init__(self, checkout: Checkout, at: Interpreter) -> None:
+        self._checkout, self._at = checkout, at
         entries = checkout.code.entries
         needed = dict.fromkeys(use for entry in entries for use in entry.needs)
         optional = list(
@@ -66,17 +67,18 @@ class Replay:
 
     def result(self) -> StageResult:
         """The likeliest start decides. The faults of the others are repaired too."""
-        entries = self._checkout.code.entries
-        if not entries or entries[0].unread:
-            why = f"{entries[0].unread[0]} cannot be parsed" if entries else "no file to start was found"
-            return StageResult(STAGE, "skipped", why, findings=self._findings())
-        if failure := self.failure_of(entries[0]):
-            return StageResult(STAGE, "failed", failure, findings=self._findings())
-        if use := next((each for each in entries[0].needs if self._answers[each].needs_gpu), None):
-            why = f"only a machine with a GPU can import {use.module}"
-            return StageResult(STAGE, "skipped", why, findings=self._findings())
-        detail = f"{counted(len(entries[0].needs), 'name')} that {entries[0].file.name} needs at its start"
-        return StageResult(STAGE, "passed", detail, findings=self._findings())
+        return StageResult(STAGE, *self._outcome(), findings=self._findings())
+
+    def _outcome(self) -> tuple[Literal["passed", "failed", "skipped"], str]:
+        if not (first := next(iter(self._checkout.code.entries), None)):
+            return "skipped", "no file to start was found"
+        if first.unread:
+            return "skipped", f"{first.unread[0]} cannot be parsed"
+        if failure := self.failure_of(first):
+            return "failed", failure
+        if use := next((each for each in first.needs if self._answers[each].needs_gpu), None):
+            return "skipped", f"only a machine with a GPU can import {use.module}"
+        return "passed", f"{counted(len(first.needs), 'name')} that {first.file.name} needs at its start"
 
     def _ask(self, needed: Collection[Use], optional: list[Use]) -> list[Answer]:
         at = self._at
@@ -101,7 +103,7 @@ class Replay:
         plain = {use: name for use, name in forgotten.items() if use not in addressed}
         found = [self._forgotten(each) for each in (plain, addressed) if each]
         others = {self._answers[use].error: use for use in reversed(self._failed) if use not in forgotten}
-        found += [each for use in list(others.values())[::-1][:_MOST_FAULTS] for each in self._of_use(use)]
+        found += map(self._of_use, list(others.values())[::-1][:_MOST_FAULTS])
         run = ShownByRun(self._at.environment.name, is_blamed=True)
         once = {
             each.key: replace(each, run=replace(each.run or run, is_blamed=True)) for each in reversed(found)
@@ -126,88 +128,57 @@ class Replay:
 
     def _forgotten(self, names: dict[Use, str]) -> Finding:
         first, wanted = next(iter(names)), list(dict.fromkeys(names.values()))
-        evidence = {
-            name: f"{use.where} needs {use}: {self._answers[use].error}"
-            for use, name in reversed(names.items())
-        }
-        fixes = [
-            Offer(
-                "install-forgotten",
-                "safe",
-                f"Install {listed(each)}, as of the project's date.",
-                [self._step(each)],
-            )
-            for each in ([wanted, wanted[:1]] if wanted[1:] else [wanted])
-        ]
+        users = [next(use for use in names if names[use] == name) for name in wanted]
+        evidence = [f"{use.where} needs {use}: {self._answers[use].error}" for use in users]
+        fixes = list(map(self._install_offer, [wanted, wanted[:1]] if wanted[1:] else [wanted]))
         check = Check(module="statement", subject=f"import {self._answers[first].missing}")
         summary = f"The project needs {listed(wanted)}, which its requirements do not bring."
         return Finding(
-            "error",
-            summary,
-            [evidence[name] for name in wanted],
-            wanted[0],
-            cause="package-missing",
-            fixes=fixes,
-            check=check,
+            "error", summary, evidence, wanted[0], cause="package-missing", fixes=fixes, check=check
         )
 
-    def _of_use(self, use: Use) -> Iterator[Finding]:
+    def _install_offer(self, names: list[str]) -> Offer:
+        summary = f"Install {listed(names)}, as of the project's date."
+        step = InstallProject(self._checkout.given, self._checkout.day.isoformat(), names)
+        return Offer("install-forgotten", "safe", summary, [step])
+
+    def _of_use(self, use: Use) -> Finding:
         at, answer = self._at, self._answers[use]
         check = Check(
             module="replay", subject=json.dumps(asdict(replace(use, where=""))), title=f"the look-up of {use}"
         )
         result = StageResult(STAGE, "failed", answer.error, output=answer.output)
         said = f"{use.where} needs {use}: {shortened(answer.error, 300)}"
-        known = [] if answer.lacks else findings_in(result, check, at.interpreter)
-        if (
-            answer.missing
-            and not answer.provider
-            and not (known and known[0].fixes)
-            and "." not in answer.missing
-        ):
+        known = [] if answer.lacks else findings_in(result, check, at)
+        is_absent = answer.missing and not answer.provider and "." not in answer.missing
+        if is_absent and not (known and known[0].fixes):
             address = repository_of(answer.missing)
             advice = (
                 f"It comes from {address}." if address else "doctor does not know which package holds it."
             )
             fix = Offer("install-packages", "manual", f"Install {answer.missing}. {advice}")
             summary = f"The project needs the module {answer.missing}, which is not installed."
-            yield Finding("error", summary, [said], answer.missing, cause="package-missing", fixes=[fix])
-            return
-        if not known:
-            day = self._checkout.day.isoformat()
-            search = Search("", answer.provider, str(use), "", [], check, day)
-            fixes = [
-                Offer(
-                    "search-versions",
-                    "safe",
-                    f"Search for a release of {answer.provider} that has {use}.",
-                    [search],
-                )
-            ]
-            package = at.environment.package(answer.provider)
-            summary = (
-                f"{package} lacks {use}, which the project uses."
-                if answer.lacks
-                else f"{use.module} cannot be imported."
-            )
-            known = [
-                Finding(
-                    "error",
-                    summary,
-                    [],
-                    answer.provider,
-                    cause="version-skew",
-                    fixes=fixes if package else [],
-                    check=check,
-                )
-            ]
-        first = known[0].with_evidence(said)
+            return Finding("error", summary, [said], answer.missing, cause="package-missing", fixes=[fix])
+        first = (known[0] if known else self._skew(use, check)).with_evidence(said)
         fixes = list(map(self._keeping_pins, first.fixes))
         if first.cause == "version-skew":
             moved = bridge_values(answer.missing or use.module, "".join(use.names[:1]))
             bridges = offers_for(replace(first, values=moved))
             fixes = [*bridges, *self._earlier_set(), *(each for each in fixes if each not in bridges)]
-        yield replace(first, fixes=fixes)
+        return replace(first, fixes=fixes)
+
+    def _skew(self, use: Use, check: Check) -> Finding:
+        provider, lacks = self._answers[use].provider, self._answers[use].lacks
+        package = self._at.environment.package(provider)
+        summary = (
+            f"{package} lacks {use}, which the project uses."
+            if lacks
+            else f"{use.module} cannot be imported."
+        )
+        search = Search("", provider, str(use), "", [], check, self._checkout.day.isoformat())
+        title = f"Search for a release of {provider} that has {use}."
+        fixes = [Offer("search-versions", "safe", title, [search])] if package else []
+        return Finding("error", summary, [], provider, cause="version-skew", fixes=fixes, check=check)
 
     def _keeping_pins(self, offer: Offer) -> Offer:
         versions = Installed(self._at.environment).versions
@@ -227,7 +198,6 @@ class Replay:
         day = datetime.fromisoformat(text) if (text := last_commit(str(checkout.folder), files)) else None
         if day and day < checkout.day - timedelta(days=30) and checkout.why_that_day != "--as-of":
             summary = f"Install everything as of {day:%Y-%m-%d}, when its requirements were last changed."
-            yield Offer("install-project", "safe", summary, [replace(self._step([]), day=day.isoformat())])
-
-    def _step(self, more: list[str]) -> InstallProject:
-        return InstallProject(self._checkout.given, self._checkout.day.isoformat(), more)
+            yield Offer(
+                "install-project", "safe", summary, [InstallProject(checkout.given, day.isoformat(), [])]
+            )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from packaging.requirements import Requirement
 
@@ -13,8 +14,9 @@ from doctor.model.text import counted
 from doctor.projects.checkouts.dated import DatedSet
 from doctor.projects.files.declared import Install
 from doctor.projects.files.texts import linux
-from doctor.projects.resolving import uv_folder
+from doctor.projects.resolving import uv_pip
 from doctor.repair.building.builder import Builder
+from doctor.repair.building.errors import BuildError
 from doctor.repair.building.sources import SourcePackage, fetch_source, left_as_it_was
 from doctor.repair.change import StepContext
 from doctor.repair.wheels import fetch
@@ -30,22 +32,20 @@ class Staging:
     def unpack(self, requirements: list[str]) -> None:
         if requirements:
             self.step_context.progress.step(f"Downloading {counted(len(requirements), 'package')}")
-            self._install(requirements, ["--no-build"])
+            self._install(requirements, ["--no-build", "-r", "pyproject.toml"])
 
     def build(self, source: SourcePackage, requirement: str, bring_torch: Callable[[], None]) -> list[str]:
         """Gives what the built package requires. `bring_torch` is called before a build that needs torch."""
-        before = self.versions()
+        before = self.builder.versions()
         with self.builder.scratch(source) as scratch:
             if wheel := self.builder.prebuilt(source, scratch):
                 self.builder.unpack(wheel)
             else:
                 self._from_source(source, requirement, scratch, bring_torch)
-        extras = Requirement(requirement).extras if "[" in requirement.partition("@")[0] else set()
-        new = [each for name, each in self.builder.staged().items() if before.get(name) != each.version]
-        return [line for each in new for line in self._needs(each, extras)]
-
-    def versions(self) -> dict[str, str]:
-        return {name: each.version for name, each in self.builder.staged().items()}
+        # A folder is given by its path alone, which may hold a bracket too.
+        extras = Requirement(requirement).extras if re.match(r"[\w.-]+\[", requirement) else set()
+        new = [name for name, version in self.builder.versions().items() if before.get(name) != version]
+        return [line for name in new for line in self._needs(self.builder.staged()[name], extras)]
 
     def _from_source(
         self, source: SourcePackage, requirement: str, scratch: Path, bring_torch: Callable[[], None]
@@ -61,28 +61,25 @@ class Staging:
         if not (tree and tree.extends_torch):
             self.step_context.progress.step(f"Building {source}")
             (scratch / "no-torch.txt").write_text("torch<0")
-            flags = [
-                f"--build-constraints={scratch}/no-torch.txt",
-                *(["--editable"] if source.is_editable else []),
-            ]
+            flags = [f"--build-constraints={scratch}/no-torch.txt"]
+            flags += ["--editable"] if source.is_editable else []
             try:
                 with self.builder.in_place(source, tree), left_as_it_was(tree.folder if tree else scratch):
                     return self._install([], [*flags, requirement])
             except fetch.UnresolvableError as error:
                 if not re.search(r"torch<0|No module named", said := error.details):
-                    raise unfetched or DoctorError(f"{source} could not be built. {error}") from None
+                    raise unfetched or BuildError(source, str(error)) from None
         if tree is None:
             raise unfetched or AssertionError
         if tree.extends_torch or re.search(r"torch<0|No module named 'torch", said):
             bring_torch()
         return self.builder.unpack(self.builder.built(source, tree, scratch), tree)
 
-    def _needs(self, built: metadata.Distribution, extras: set[str]) -> Iterator[str]:
+    def _needs(self, info: Path, extras: set[str]) -> Iterator[str]:
         markers = linux(self.dated.resolver.python, self.dated.resolver.cpu)
-        for need in map(Requirement, built.requires or ()):
-            if not need.marker or any(
-                need.marker.evaluate(markers | {"extra": each}) for each in ("", *extras)
-            ):
+        cases = [markers | {"extra": each} for each in ("", *extras)]
+        for need in map(Requirement, metadata.PathDistribution(info).requires or ()):
+            if not need.marker or any(map(need.marker.evaluate, cases)):
                 need.marker = None
                 yield str(need)
 
@@ -91,10 +88,5 @@ class Staging:
         arguments = ["install", "--no-deps", "--no-compile-bytecode", f"--prefix={self.prefix}", *flags]
         install = Install.of([], self.dated.install)
         install.settings.pop("exclude-dependencies", None)
-        with uv_folder(install) as (_, run):
-            run(
-                step_context,
-                [*arguments, *(["-r", "pyproject.toml"] if requirements else [])],
-                requirements,
-                None,
-            )
+        with TemporaryDirectory(prefix="doctor-") as folder:
+            uv_pip(step_context, Path(folder), install, arguments, requirements)

@@ -77,20 +77,12 @@ class _Reader:
                 for alias in aliases:
                     found.append(Use(alias.name, where=where))
                     top = alias.name.partition(".")[0]
-                    self._bind(
-                        alias.asname or top,
-                        Use(alias.name if alias.asname else top, is_imported=False),
-                        found,
-                    )
+                    bound = Use(alias.name if alias.asname else top, is_imported=False)
+                    self._bind(alias.asname or top, bound, found)
             case ast.ImportFrom(module, aliases, level):
                 for alias in aliases:
-                    found.append(
-                        Use(
-                            "." * level + (module or ""),
-                            () if alias.name == "*" else (alias.name,),
-                            where=where,
-                        )
-                    )
+                    names = () if alias.name == "*" else (alias.name,)
+                    found.append(Use("." * level + (module or ""), names, where=where))
                     self._bind(alias.asname or alias.name, found[-1], found)
             case ast.Attribute(_, name, ast.Store()):
                 uses.patched.add(name)

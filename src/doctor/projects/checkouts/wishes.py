@@ -22,13 +22,9 @@ def wishes_of(declared: Declared, imported: Sequence[str]) -> Install:
     for install in declared.installs:
         # A later install replaces the version of an earlier one.
         exact = {line.name for line in install.lines if "==" in str(line.requirement.specifier)}
-        lines = [
-            *install.lines,
-            *(e for e in (install.conda.packages if install.conda else ()) if e.name in imported),
-        ]
-        wished.lines = [each for each in wished.lines if each.name not in exact] + list(
-            map(_any_build, lines)
-        )
+        of_conda = [each for each in install.conda.packages if each.name in imported] if install.conda else []
+        wished.lines = [each for each in wished.lines if each.name not in exact]
+        wished.lines += map(_any_build, [*install.lines, *of_conda])
         wished.constraints += map(_any_build, install.constraints)
         wished.overrides += map(_any_build, install.overrides)
         wished.preferred += locked(Files(), install.lock.file) if install.lock else install.preferred

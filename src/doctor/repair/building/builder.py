@@ -21,7 +21,7 @@ from doctor.model.errors import DoctorError
 from doctor.model.snapshot.environment import Environment
 from doctor.model.text import duration, major_minor
 from doctor.repair.building.compiling import Build
-from doctor.repair.building.errors import DISK_IS_FULL
+from doctor.repair.building.errors import DISK_IS_FULL, BuildError
 from doctor.repair.building.inspecting import Inspector
 from doctor.repair.building.prebuilt import prebuilt_wheels
 from doctor.repair.building.sources import SourcePackage, Tree, download
@@ -51,9 +51,13 @@ class Builder:
         # The staged versions, and the environment with them.
         self._preview: tuple[dict[str, str], Environment] = ({}, step_context.environment)
 
-    def staged(self) -> dict[str, metadata.Distribution]:
-        found = map(metadata.PathDistribution, self._site.glob("*.dist-info"))
-        return {str(canonicalize_name(each.name)): each for each in found}
+    def staged(self) -> dict[str, Path]:
+        """The dist-info folder of each package in the staging folder."""
+        found = self._site.glob("*.dist-info")
+        return {canonicalize_name(metadata.PathDistribution(info).name): info for info in found}
+
+    def versions(self) -> dict[str, str]:
+        return {name: metadata.PathDistribution(info).version for name, info in self.staged().items()}
 
     @contextmanager
     def scratch(self, source: SourcePackage) -> Iterator[Path]:
@@ -65,7 +69,7 @@ class Builder:
             why = DISK_IS_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else f"{error}."
             if error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR):
                 why += " DOCTOR_CACHE_DIR names another folder to build in."
-            raise DoctorError(f"{source} could not be built. {why}") from None
+            raise BuildError(source, why) from None
 
     def prebuilt(self, source: SourcePackage, scratch: Path) -> Path | None:
         if why := why_unsupported(source.name, self._step_context.context.gpus):
@@ -96,8 +100,7 @@ class Builder:
         inspector = Inspector(self._step_context, self._site, self._displaced(), scratch, needs_kernels)
         if tree.builds_cuda and not self._step_context.context.gpus:
             self.notes.append(f"There is no GPU, so {source} has no CUDA code. Name a GPU with --gpu.")
-        kept = self._kept(build)
-        if kept:
+        if kept := self._kept(build):
             for wheel in kept.glob("*.whl"):
                 if zipfile.is_zipfile(wheel) and not inspector.fault(wheel):
                     self.notes.append(f"{source} was not built again, since {wheel} is kept.")
@@ -141,11 +144,7 @@ class Builder:
         flags = ["--quiet", "--no-deps", "--no-cache", "--no-compile-bytecode", f"--prefix={self._prefix}"]
         installing = replace(self._step_context, builder=self._installer)
         fetch.run_uv(installing, ["install", *flags, "--", str(wheel)], fetch.DOWNLOAD_SECONDS)
-        name = parse_wheel_filename(wheel.name)[0]
-        infos = {
-            canonicalize_name(each.stem.rpartition("-")[0]): each for each in self._site.glob("*.dist-info")
-        }
-        info = infos[name]
+        info = self.staged()[parse_wheel_filename(wheel.name)[0]]
         rows = [row for row in (info / "RECORD").read_text().splitlines() if "/direct_url.json," not in row]
         (info / "direct_url.json").unlink()
         if tree and tree.origin:
@@ -174,9 +173,7 @@ class Builder:
 
     def _environment(self) -> Environment:
         """As it will be once all that is staged is in place."""
-        if (versions := {name: each.version for name, each in self.staged().items()}) != self._preview[0]:
-            self._preview = (
-                versions,
-                previewed(self._step_context, str(self._site), self._displaced()).environments[0],
-            )
+        if (versions := self.versions()) != self._preview[0]:
+            machine = previewed(self._step_context, str(self._site), self._displaced())
+            self._preview = versions, machine.environments[0]
         return self._preview[1]

@@ -17,14 +17,7 @@ from doctor.knowledge.modules import distribution_of
 from doctor.model.errors import DoctorError, UsageError
 from doctor.model.snapshot.environment import Environment
 from doctor.model.text import counted, shortened
-from doctor.repair.building.errors import (
-    DISK_IS_FULL,
-    NO_MEMORY,
-    NO_SPACE,
-    first_error,
-    older_torch,
-    retry_for,
-)
+from doctor.repair.building import errors
 from doctor.repair.building.sources import SourcePackage, Tree, left_as_it_was
 from doctor.repair.building.toolchain import Changes, Toolchain, cache_folder
 from doctor.repair.building.watching import run_build
@@ -72,8 +65,9 @@ class Build:
         except UsageError:
             raise
         except DoctorError as error:
-            why = str(error).rstrip(". ")
-            raise DoctorError(f"{self.source} could not be built. {why}. The log is {self.log}") from None
+            raise errors.BuildError(
+                self.source, f"{str(error).rstrip('. ')}. The log is {self.log}"
+            ) from None
         return wheel
 
     def _add_tools(self, requirements: list[str]) -> None:
@@ -89,10 +83,10 @@ class Build:
         torch = ""
         progress, began = self.step_context.progress, time.monotonic()
         while (output := self._attempt(changes, jobs, log, began)) is not None:
-            summary, row = retry_for(error := first_error(output))
+            summary, row = errors.retry_for(error := errors.first_error(output))
             cure = {key: value for key, value in row.items() if key != "torch"}
             torch = row.get("torch", torch)
-            if re.search(NO_MEMORY, error) and jobs > 1:
+            if re.search(errors.NO_MEMORY, error) and jobs > 1:
                 jobs //= 2
                 progress.output(f"The compiler ran out of memory. Going on with {counted(jobs, 'job')}.")
                 continue
@@ -167,14 +161,14 @@ class Build:
         return distribution_of(module[1]) or (named[1] if named else None)
 
     def _reason(self, error: str, summary: str, torch: str) -> str:
-        if re.search(NO_SPACE, error):
-            return DISK_IS_FULL
-        if re.search(NO_MEMORY, error):
+        if re.search(errors.NO_SPACE, error):
+            return errors.DISK_IS_FULL
+        if re.search(errors.NO_MEMORY, error):
             return "The compiler ran out of memory. It had only one job. Close other programs, or add memory or swap."
         if self.toolchain.lacks and re.search("(?i)cuda|nvcc", error):
             return self.toolchain.lacks
         said = shortened(error.replace(f"{self.tree.folder}/", ""), 300).rstrip(".")
-        offer = older_torch(self.step_context.context, self.environment, torch) if torch else ""
+        offer = errors.older_torch(self.step_context.context, self.environment, torch) if torch else ""
         return f"{summary} Its first error is: {said}. {offer}".strip()
 
 

@@ -7,6 +7,7 @@ from doctor.failures.files import known_failures
 from doctor.knowledge import table
 from doctor.knowledge.cuda import numbers
 from doctor.logscan.search import Searcher
+from doctor.model.errors import DoctorError
 from doctor.model.snapshot.environment import Environment
 from doctor.model.text import major_minor
 from doctor.stack.context import CheckContext, described
@@ -21,6 +22,12 @@ _TOOLS_ERROR = r"(?:\berror|\bfatal) *:|\bld\b[^:]*: (?!.*(?:warning|in function
 _ECHO = r"^error: command|^collect2|ninja: (?!error)|Error compiling objects|CalledProcessError"
 
 
+class BuildError(DoctorError):
+    def __init__(self, source: object, why: str) -> None:
+        super().__init__(f"{source} could not be built. {why}")
+        self.why = why
+
+
 def first_error(output: str) -> str:
     """A compiler's or linker's first, or else the exception that ended the build."""
     _, failed, after = output.partition("\nFAILED: ")
@@ -31,9 +38,8 @@ def first_error(output: str) -> str:
     # nvcc goes on with a file that was cut short, and fails in some other way first.
     full = [line for line in output.splitlines() if re.search(NO_SPACE, line)]
     killed = ["Killed"] if failed and after.startswith("[code=137]") else []
-    return next(
-        iter([*full, *killed, *compilers, *reversed(raised), *reversed(lines)]), "It printed nothing."
-    )
+    likeliest = [*full, *killed, *compilers, *reversed(raised), *reversed(lines)]
+    return likeliest[0] if likeliest else "It printed nothing."
 
 
 def retry_for(error: str) -> tuple[str, dict[str, Any]]:
@@ -49,11 +55,8 @@ def older_torch(context: CheckContext, environment: Environment, versions: str) 
     is_known, gpus = versions != "older", described(context.gpus)
     if not is_known and environment.torch:
         versions = "<" + major_minor(environment.torch.version)
-    found = [
-        each.build.version
-        for each in choices(environment, hardware_of(context, environment), wanted=versions)
-    ]
-    if not found:
+    suitable = choices(environment, hardware_of(context, environment), wanted=versions)
+    if not (found := [each.build.version for each in suitable]):
         return (
             f"It may build with torch{versions}, but doctor knows no such torch for {gpus} and this Python."
         )

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import sys
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -41,6 +41,28 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
+def from_conda_forge(
+    step_context: StepContext, name: str, specs: list[str], folder: Path, leave_out: Collection[str] = ()
+) -> Path:
+    """Fills the folder, unless it is there. It appears whole or not at all."""
+    if not folder.is_dir():
+        from doctor.repair import conda_forge
+
+        packages = conda_forge.resolve(step_context, specs, leave_out)
+        size = byte_size(sum(package.size or 0 for package in packages))
+        step_context.progress.step(f"Downloading {name} from conda-forge ({size})")
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with scratch_folder(str(folder.parent)) as scratch:
+                conda_forge.unpack(step_context, packages, f"{scratch}/{name}", str(folder))
+                os.rename(f"{scratch}/{name}", folder)
+        except OSError as error:
+            # Another doctor may have been faster.
+            if not folder.is_dir():
+                raise DoctorError(f"{folder} could not be made: {error.strerror}.") from None
+    return folder
+
+
 class Toolchain:
     def __init__(self, step_context: StepContext, environment: Environment, with_cuda: bool) -> None:
         """`environment` is as it will be once all that is staged is in place."""
@@ -71,10 +93,8 @@ class Toolchain:
         home = Path(self._home or self._fetched_toolkit()) if self.capabilities else None
         gcc, gxx = self._compilers(changes.own_compiler)
         compilers = {"cc": gcc, "gcc": gcc, "c++": gxx, "g++": gxx}
-        includes, variables = (
-            [str(Path(__file__).parent)],
-            {"CC": f"{programs}/gcc", "CXX": f"{programs}/g++"},
-        )
+        includes = [str(Path(__file__).parent)]
+        variables = {"CC": f"{programs}/gcc", "CXX": f"{programs}/g++"}
         environment = self._environment
         lacks_gcc = environment.python_headers_need_system_gcc and not toolkits.compiler(environment, "gcc")
         if environment.has_python_headers is False or lacks_gcc:
@@ -125,20 +145,7 @@ class Toolchain:
     def _fetched(self, name: str, specs: list[str]) -> Path:
         """From conda-forge, once for all environments."""
         folder = cache_folder("tools") / f"{name}-{self._environment.machine}"
-        if not folder.is_dir():
-            from doctor.repair import conda_forge
-
-            packages = conda_forge.resolve(self._step_context, specs, leave_out=table("toolkits")["borrowed"])
-            size = byte_size(sum(package.size or 0 for package in packages))
-            self._step_context.progress.step(f"Downloading {name} from conda-forge ({size})")
-            with scratch_folder(str(folder.parent)) as scratch:
-                conda_forge.unpack(self._step_context, packages, f"{scratch}/{name}", str(folder))
-                # Another doctor may have been faster.
-                with suppress(OSError):
-                    os.rename(f"{scratch}/{name}", folder)
-            if not folder.is_dir():
-                raise DoctorError(f"{folder} could not be made.")
-        return folder
+        return from_conda_forge(self._step_context, name, specs, folder, table("toolkits")["borrowed"])
 
     def _link(self, home: Path, folder: Path) -> None:
         """What the toolkit lacks comes from NVIDIA's wheels, which have libcublas.so.12 and no libcublas.so."""
