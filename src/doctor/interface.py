@@ -103,8 +103,7 @@ def explain(
         )
     source = logs.Source.pasted("the text", text) if isinstance(text, str) else logs.Source.file(text)
     request = Request(None if python is None else os.fspath(python), gpu, driver, ignore=ignore)
-    scanned = None if python is None else with_last_worked(request.scan())
-    found = logs.explain([source], request.assumed, scanned, request.selection)
+    found = logs.explain_for(request, source)
     return Report(explanation_json(found), found.exit_code, lambda style: explanation_text(found, style))
 
 

@@ -61,10 +61,7 @@ def server(allows_changes: bool, allows_disruption: bool) -> MCPServer[Any]:
     ) -> CallToolResult:
         """Applies the safe fixes for an environment's errors, and proves them. Call plan first. undo takes it back."""
         options = FixOptions(yes and allows_disruption, only=only or ())
-        return await _answer(
-            context,
-            lambda told: _fixed(Request(python, gpu, driver, container=container, ssh=ssh), options, told),
-        )
+        return await _fix(context, options, python, gpu, driver, container=container, ssh=ssh)
 
     if allows_changes:
         for changing in (fix, undo):
@@ -82,10 +79,7 @@ async def scan(
     ssh: Ssh = None,
 ) -> CallToolResult:
     """Finds what keeps GPU software from running. With no place named: this host, its environments and containers."""
-    return await _answer(
-        context,
-        lambda _: _json(Request(python, gpu, driver, container=container, image=image, ssh=ssh).scan()),
-    )
+    return await _scan(context, python, gpu, driver, container=container, image=image, ssh=ssh)
 
 
 async def explain(
@@ -102,9 +96,7 @@ async def explain(
         if (text is None) == (path is None):
             raise UsageError("Give either `text` or `path`.")
         source = logs.Source.pasted("the text", text or "") if path is None else logs.Source.file(path)
-        request = Request(python, gpu, driver)
-        scanned = with_last_worked(request.scan()) if python else None
-        return explanation_json(logs.explain([source], request.assumed, scanned, request.selection))
+        return explanation_json(logs.explain_for(Request(python, gpu, driver), source))
 
     return await _answer(context, work)
 
@@ -117,10 +109,7 @@ async def project(
     python_version: Annotated[str | None, Field(description="Such as 3.11", pattern=r"^3\.\d\d?$")] = None,
 ) -> CallToolResult:
     """Judges whether a project will run on a GPU, before it is installed. It reads the package index."""
-    return await _answer(
-        context,
-        lambda _: _json(Request(None, gpu, driver, project=path, python_version=python_version).scan()),
-    )
+    return await _scan(context, None, gpu, driver, project=path, python_version=python_version)
 
 
 async def model(
@@ -131,7 +120,7 @@ async def model(
     driver: Driver = None,
 ) -> CallToolResult:
     """Judges whether a model fits the GPU, and with which flags. It downloads no weights."""
-    return await _answer(context, lambda _: _json(Request(python, gpu, driver, model=model).scan()))
+    return await _scan(context, python, gpu, driver, model=model)
 
 
 async def plan(
@@ -145,10 +134,7 @@ async def plan(
 ) -> CallToolResult:
     """Shows in `applied` what a repair of an environment would change and download. It changes nothing."""
     options = FixOptions(yes=True, dry_run=True, only=only or ())
-    return await _answer(
-        context,
-        lambda told: _fixed(Request(python, gpu, driver, container=container, ssh=ssh), options, told),
-    )
+    return await _fix(context, options, python, gpu, driver, container=container, ssh=ssh)
 
 
 async def undo(
@@ -168,8 +154,16 @@ def _json(report: Report) -> Document:
     return (fleet_json if report.is_fleet else report_json)(with_last_worked(report))
 
 
-def _fixed(request: Request, options: FixOptions, progress: Progress) -> Document:
-    return _json(fixing.fix(request.scan(), request.selection, options, progress))
+async def _scan(context: Context, *where: str | None, **more: Any) -> CallToolResult:
+    return await _answer(context, lambda _: _json(Request(*where, **more).scan()))
+
+
+async def _fix(context: Context, options: FixOptions, *where: str | None, **more: Any) -> CallToolResult:
+    def work(progress: Progress) -> Document:
+        request = Request(*where, **more)
+        return _json(fixing.fix(request.scan(), request.selection, options, progress))
+
+    return await _answer(context, work)
 
 
 class _Notices(Progress):

@@ -1,16 +1,19 @@
 """`%load_ext doctor`: explains a cell that fails, and says when a restart is due."""
 
-import os
 import re
 import sys
 import traceback
-from typing import TYPE_CHECKING
 
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import publish_display_data
 
-if TYPE_CHECKING:
-    from doctor.model.findings import Finding
+from doctor.api import kernel
+from doctor.api.cells import after_an_error, after_an_install
+from doctor.model.findings import Finding
+from doctor.model.text import printable
+from doctor.report.as_html import STYLE, as_html
+from doctor.report.explanation import finding_text
+from doctor.report.style import Style
 
 
 class _Watcher:
@@ -28,28 +31,16 @@ class _Watcher:
             return
         except Exception as error:
             # A second traceback would bury the person's own.
-            from doctor.model.text import printable
+            said = f"doctor could not look at this cell. {type(error).__name__}: {error}"
+            print(printable(said), file=sys.stderr)
 
-            print(
-                printable(f"doctor could not look at this cell. {type(error).__name__}: {error}"),
-                file=sys.stderr,
-            )
-
-    def _findings(self, result: ExecutionResult) -> list["Finding"]:
+    def _findings(self, result: ExecutionResult) -> list[Finding]:
         code, error = (result.info and result.info.raw_cell) or "", result.error_in_exec
         found: list[Finding] = []
         if isinstance(error, Exception):
-            from doctor.api.cells import after_an_error
-
             found = after_an_error(self._traceback(error), result.execution_count or 0)
-        sites = [
-            os.stat(path).st_mtime_ns
-            for path in sys.path
-            if path.endswith("-packages") and os.path.isdir(path)
-        ]
+        sites = [site.stat().st_mtime_ns for site in kernel.sites()]
         if sites != self._sites or "pip" in code:
-            from doctor.api.cells import after_an_install
-
             self._sites = sites
             said = self._warned | {each.summary for each in found}
             found += [each for each in after_an_install(code) if each.summary not in said]
@@ -71,12 +62,9 @@ class _Watcher:
         return re.sub(r'File "([^"\n]+)"', named, text)
 
 
-def _show(findings: list["Finding"]) -> None:
+def _show(findings: list[Finding]) -> None:
     if not findings:
         return
-    from doctor.report.as_html import STYLE, as_html
-    from doctor.report.explanation import finding_text
-    from doctor.report.style import Style
 
     def text(style: Style) -> str:
         return "\n".join(finding_text(finding, style, " (from doctor)") for finding in findings)

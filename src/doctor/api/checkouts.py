@@ -3,9 +3,10 @@
 import os
 import platform
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from doctor.api.fixing import require_consent
 from doctor.api.scanning import scan_report
 from doctor.diagnose.diagnosis import Diagnosis, Report
 from doctor.model.errors import DoctorError, TransportError, UsageError
@@ -35,10 +36,10 @@ from doctor.repair.wheels.installing import AlreadyInstalledError
 from doctor.stack.context import Assumptions, CheckContext
 from doctor.stack.fix_values import hardware_of
 from doctor.stack.torch_choice import choices
-from doctor.transport.local import LocalTransport
 
 _ID = "install-project"
 _MOST_DOUBTS = 8
+_NOTHING_TO_DO = "All of it is installed already."
 
 
 def install_checkout(
@@ -57,34 +58,33 @@ def install_checkout(
         raise UsageError(f"{checkout.declared.file} cannot be resolved. {error}") from None
 
 
+@dataclass
 class _Installation:
-    def __init__(
-        self,
-        checkout: Checkout,
-        selection: Selection,
-        assumed: Assumptions,
-        options: FixOptions,
-        progress: Progress,
-    ) -> None:
-        self._checkout, self._selection, self._assumed = checkout, selection, assumed
-        self._options, self._progress = options, progress
+    checkout: Checkout
+    selection: Selection
+    assumed: Assumptions
+    options: FixOptions
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        checkout = self.checkout
         self._prefix = checkout.folder / ".venv"
-        summary = f"Install {checkout.folder.name} as of {checkout.day:%Y-%m-%d}."
-        step = InstallProject(checkout.given, checkout.day.isoformat(), [], replaces_stack=options.yes)
-        self._finding, self._offer = Finding("error", summary, cause=_ID), Offer(_ID, "safe", summary, [step])
+        self._title = f"{checkout.folder.name} as of {checkout.day:%Y-%m-%d}"
+        step = InstallProject(checkout.given, checkout.day.isoformat(), [], replaces_stack=self.options.yes)
+        self._offer = Offer(_ID, "safe", f"Install {self._title}.", [step])
         self._lines = [f"The date is {checkout.day:%Y-%m-%d}, from {checkout.why_that_day}."]
 
     def run(self) -> Report:
-        named = next(iter(self._selection.pythons), None) or interpreters.active()
+        named = next(iter(self.selection.pythons), None) or interpreters.active()
         # A dry run does not start a program that lies in the project.
-        python = named or (None if self._options.dry_run else interpreters.python_in(str(self._prefix)))
+        python = named or (None if self.options.dry_run else interpreters.python_in(str(self._prefix)))
         if python:
             return self._into(python, None)
-        report = scan_report(self._selection._replace(pythons=[], host_only=True), self._assumed)
+        report = scan_report(self.selection._replace(pythons=[], host_only=True), self.assumed)
         context = report.targets[0].context
         assert context
         dated = self._for_a_new_environment(context)
-        if self._options.dry_run:
+        if self.options.dry_run:
             return self._described(report, dated)
         if os.path.lexists(self._prefix):
             raise DoctorError(
@@ -95,14 +95,14 @@ class _Installation:
         return self._into(str(self._prefix), dated)
 
     def _for_a_new_environment(self, context: CheckContext) -> DatedSet:
-        checkout, asked = self._checkout, self._selection.python_version
+        checkout, asked = self.checkout, self.selection.python_version
         blank = Environment("", "", "", machine=context.machine.platform.machine)
         hardware, named = hardware_of(context, blank), checkout.declared.python
         pythons = [asked] if asked else pythons_for(checkout.declared, checkout.day)
         with_torch = [each for each in pythons if choices(replace(blank, python_version=each), hardware)]
         pythons = [pythons[0]] if named and pythons[0] in with_torch else with_torch or pythons
-        resolver = resolver_for(context, replace(blank, python_version=pythons[0]), self._progress)
-        self._progress.step(f"Resolving {checkout.folder.name} as of {checkout.day:%Y-%m-%d}")
+        resolver = resolver_for(context, replace(blank, python_version=pythons[0]), self.progress)
+        self.progress.step(f"Resolving {self._title}")
         if (day := checkout.day_on(resolver)) is None:
             self._lines = ["The index gives no upload times, so the newest releases are taken."]
         sets: dict[str, DatedSet] = {}
@@ -114,18 +114,19 @@ class _Installation:
         dated = sets[with_most_wheels(resolver, pythons, as_written)[0].python]
         dated.suit_the_gpu()
         python, said = dated.resolver.python, named or checkout.declared.hinted_python
-        why = (
-            f"as {said.where} says"
-            if said and said.version == python
-            else "for which its packages have wheels"
-        )
-        if said and said.version not in with_torch and not asked:
+        if asked:
+            why = "as --python-version says"
+        elif said and said.version not in with_torch:
             why = f"since no torch for this GPU exists for the {said.version} of {said.where}"
-        self._lines.append(f"Python is {python}, {'as --python-version says' if asked else why}.")
+        elif said and said.version == python:
+            why = f"as {said.where} says"
+        else:
+            why = "for which its packages have wheels"
+        self._lines.append(f"Python is {python}, {why}.")
         return dated
 
     def _described(self, report: Report, dated: DatedSet) -> Report:
-        pins, sources = dated.pins.values(), self._checkout.wished.sources
+        pins, sources = dated.pins.values(), self.checkout.wished.sources
         changes = [*self._lines, *dated.given_way()]
         if os.path.lexists(self._prefix):
             changes.append(
@@ -143,26 +144,24 @@ class _Installation:
         return report
 
     def _into(self, python: str, dated: DatedSet | None) -> Report:
-        report = scan_report(self._selection._replace(pythons=[python]), self._assumed)
+        report = scan_report(self.selection._replace(pythons=[python]), self.assumed)
         target = report.targets[-1]
-        environment, asked = target.environment, self._selection.python_version
+        environment, asked = target.environment, self.selection.python_version
         if not (environment and target.context) or environment.unreadable:
             raise TransportError((environment and environment.unreadable) or f"{python} cannot be read.")
         if target.is_blocked:
             raise DoctorError(str(target.interruption))
         if asked and not f"{environment.python_version}.".startswith(f"{asked}."):
             raise UsageError(f"{environment.name} has Python {environment.python_version}, and not {asked}.")
-        place = CheckoutPlace(target, self._checkout, self._selection.seconds)
+        place = CheckoutPlace(target, self.checkout, self.selection.seconds)
         plan = self._plan(place, target, dated)
-        if self._options.dry_run:
-            entry = Applied(
-                _ID, _ID, "planned", self._offer.summary, detail="All of it is installed already."
-            )
+        if self.options.dry_run:
+            entry = Applied(_ID, _ID, "planned", self._offer.summary, detail=_NOTHING_TO_DO)
             target.applied = [plan.proposed() if plan else entry]
             return report
-        if plan and plan.disruptions and not self._options.yes and self._progress.objection(plan.proposed()):
-            raise DoctorError(" ".join([*plan.disruptions, self._progress.refused_without("--yes")]))
-        report = repair(place, report, self._options, self._progress, first=[plan] if plan else None)
+        if plan:
+            require_consent(plan, self.options, self.progress)
+        report = repair(place, report, self.options, self.progress, first=[plan] if plan else None)
         own = place.own_targets(report)[0]
         if not own.smoke:
             raise DoctorError(f"Nothing was installed. {(own.applied or [])[0].detail}")
@@ -171,41 +170,30 @@ class _Installation:
 
     def _plan(self, place: CheckoutPlace, target: Diagnosis, dated: DatedSet | None) -> Plan | None:
         assert target.context and target.environment
-        step_context = StepContext(
-            LocalTransport(), target.context, target.environment, self._finding, self._progress
-        )
+        finding = Finding("error", self._offer.summary, cause=_ID)
         try:
             if dated:
-                plan = Plan(
-                    self._finding,
-                    self._offer,
-                    [change_for(step_context, dated, self._checkout)],
-                )
+                at = StepContext(place.transport, target.context, target.environment, finding, self.progress)
+                plan = Plan(finding, self._offer, [change_for(at, dated, self.checkout)])
             else:
-                self._progress.step(
-                    f"Resolving {self._checkout.folder.name} as of {self._checkout.day:%Y-%m-%d}"
-                )
-                plan = place.plan(target, self._finding, self._offer, self._progress)
-                self._show(
-                    [
-                        *self._lines,
-                        *(line for line in plan.changes[0].lines if not line.startswith("Install ")),
-                    ]
-                )
+                self.progress.step(f"Resolving {self._title}")
+                plan = place.plan(target, finding, self._offer, self.progress)
+                remarks = [line for line in plan.changes[0].lines if not line.startswith("Install ")]
+                self._show([*self._lines, *remarks])
         except AlreadyInstalledError:
             return None
         plan.changes.insert(0, Change(self._lines))
         return plan
 
     def _show(self, lines: list[str]) -> None:
-        if not self._options.dry_run:
+        if not self.options.dry_run:
             for line in lines:
-                self._progress.output(line)
+                self.progress.output(line)
 
     def _conclude(self, target: Diagnosis, replay: Replay) -> None:
         """A fault that only another start has is a warning. It ends with how to start, and the lock."""
         assert target.environment and target.smoke is not None
-        stage, entries = target.smoke[0], self._checkout.code.entries
+        stage, entries = target.smoke[0], self.checkout.code.entries
         if stage.status == "passed":
             keys = {finding.key for finding in stage.findings}
             target.adopt(
@@ -225,14 +213,14 @@ class _Installation:
         lock = write_lock(target.environment, runs[-1]) if runs else None
         target.start = Start([self._command(target.environment, each) for each in starting], lock, doubts)
         if not runs:
-            target.applied = [*(target.applied or ()), Applied(_ID, _ID, "skipped", self._offer.summary)]
-            target.applied[-1].detail = "All of it is installed already."
+            skipped = Applied(_ID, _ID, "skipped", self._offer.summary, detail=_NOTHING_TO_DO)
+            target.applied = [*(target.applied or ()), skipped]
 
     def _command(self, environment: Environment, entry: Entry) -> str:
-        folder = self._checkout.code.folder
+        folder = self.checkout.code.folder
         programs = Path(os.path.abspath(environment.python)).parent
         shown = (
-            Path(os.path.relpath(programs, folder)) if self._checkout.folder in programs.parents else programs
+            Path(os.path.relpath(programs, folder)) if self.checkout.folder in programs.parents else programs
         )
         own = next((each for each in environment.packages if each.origin == folder.as_uri()), None)
         module = ".".join(entry.file.relative_to(folder).with_suffix("").parts)
@@ -249,5 +237,5 @@ class _Installation:
     def _unread(self) -> list[Unknown]:
         return [
             Unknown(f"What {each.where} installs", each.why, needed=not each.is_minor)
-            for each in self._checkout.declared.unread
+            for each in self.checkout.declared.unread
         ]

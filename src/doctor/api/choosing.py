@@ -74,6 +74,12 @@ def environment_in(report: Report, selection: Selection) -> Diagnosis | None:
     return next((each for each in inside if each.environment and not each.environment.unreadable), None)
 
 
+def why_unread(target: Diagnosis) -> str | None:
+    if target.environment:
+        return target.environment.unreadable
+    return target.context.machine.unreachable if target.context else None
+
+
 def narrowed(report: Report, chosen: list[Diagnosis]) -> Report:
     """Of each host, the chosen places; all of a host on which nothing was chosen."""
     ids, targets = {target.id for target in chosen}, []

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from doctor.api.choosing import choose
+from doctor.api.choosing import choose, why_unread
 from doctor.api.scanning import log_in, scan_report
 from doctor.diagnose.comparing import compare
 from doctor.diagnose.diagnosis import Diagnosis, Report
@@ -39,8 +39,8 @@ def compare_named(names: list[str], selection: Selection, assumed: Assumptions) 
 def compare_with(name: str, target: Diagnosis, selection: Selection) -> Comparison:
     """For a place that has been scanned."""
     assert target.context
-    plain = selection._replace(pythons=(), programs=(), inner={}, hosts=(), snapshots=())
-    other = _one(name, scan_report(_place(name, plain), target.context.assumed), [target])
+    place = _place(name, selection._replace(pythons=()))
+    other = _one(name, scan_report(place, target.context.assumed), [target])
     return Comparison(name, target.name, compare(other, target))
 
 
@@ -79,9 +79,8 @@ def _place(name: str, selection: Selection) -> Selection:
     """`--python` chooses inside a snapshot, a container or a host."""
     start = selection._replace(programs=(), inner={}, hosts=(), snapshots=())
     path, (prefix, colon, rest) = os.path.expanduser(name), name.partition(":")
-    if os.path.isdir(path) or (
-        os.path.exists(path) and re.match(r"python|pypy", os.path.basename(path)) and os.access(path, os.X_OK)
-    ):
+    is_python = re.match(r"python|pypy", os.path.basename(path)) and os.access(path, os.X_OK)
+    if is_python or os.path.isdir(path):
         return start._replace(pythons=[name])
     if os.path.exists(path) or name == "-":
         return start._replace(snapshots=[path])
@@ -104,9 +103,7 @@ def _one(name: str, report: Report, others: list[Diagnosis]) -> Diagnosis:
     shared = [target for target in found if target.name in {other.name for other in others}]
     # Without a match, the one that was meant may be any that could not be read.
     for target in shared if len(shared) == 1 else report.targets:
-        machine = target.context.machine if target.context else None
-        why = target.environment.unreadable if target.environment else machine and machine.unreachable
-        if why:
+        if why := why_unread(target):
             raise UsageError(f"Cannot compare {name}: {why}")
     if len(shared) == 1:
         return shared[0]

@@ -14,16 +14,14 @@ _SECONDS = 45
 
 def add_details(report: Report, selection: Selection) -> None:
     """What cannot be reached, such as a snapshot's machine, goes without."""
-    if report.is_fleet:
-        return
-    for target in report.targets:
-        if (environment := target.environment) and environment.python and not environment.unreadable:
-            toolkit = toolkits.in_use(environment)
-            request = {"python": environment.python, "nvcc": toolkit and toolkit.nvcc}
-            with contextlib.suppress(DoctorError):
-                if place := place_of(target, selection):
-                    with place.reach() as transport:
-                        reply = payload.call(transport, "doctor.remote.probe.details:main", request, _SECONDS)
-                    target.details = (
-                        {str(k): str(v) for k, v in reply.items()} if isinstance(reply, dict) else {}
-                    )
+    for target in [] if report.is_fleet else report.targets:
+        environment = target.environment
+        if not (environment and environment.python) or environment.unreadable:
+            continue
+        toolkit = toolkits.in_use(environment)
+        request = {"python": environment.python, "nvcc": toolkit and toolkit.nvcc}
+        with contextlib.suppress(DoctorError):
+            if place := place_of(target, selection):
+                with place.reach() as transport:
+                    reply = payload.call(transport, "doctor.remote.probe.details:main", request, _SECONDS)
+                target.details = {str(k): str(v) for k, v in reply.items()} if isinstance(reply, dict) else {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from doctor.api.request import Request, with_last_worked
 from doctor.diagnose.diagnosis import Diagnosis, Report
 from doctor.diagnose.explanation import Explanation, Log, read_log, still_set_up_for
 from doctor.diagnose.merging import adopt_shown
@@ -13,7 +14,7 @@ from doctor.model.options import FixOptions, Selection
 from doctor.progress import Progress
 from doctor.stack.context import Assumptions
 
-__all__ = ["Source", "explain", "fix_confirmed", "is_still_there"]
+__all__ = ["Source", "explain", "explain_for", "fix_confirmed", "is_still_there"]
 
 _UNSEEN = "Whether the log's fault is still there"
 
@@ -34,9 +35,7 @@ def explain(
     def look_closer(reading: Reading, target: Diagnosis) -> Reading:
         if selection is None or selection.snapshots:
             return reading
-        return next(
-            (closer for closer, _ in _looked_up(reading, target, selection, None, None, began)), reading
-        )
+        return _looked_up(reading, target, selection, None, None, began)[0]
 
     def read(source: Source) -> list[Log]:
         log = read_log(source, assumed, scanned, look_closer, tell)
@@ -49,13 +48,18 @@ def explain(
     return explanation
 
 
+def explain_for(request: Request, source: Source) -> Explanation:
+    """A scan confirms it, where the request names an environment."""
+    scanned = with_last_worked(request.scan()) if request.selection.pythons else None
+    return explain([source], request.assumed, scanned, request.selection)
+
+
 def is_still_there(explanation: Explanation, selection: Selection) -> bool:
     """Whether the scan, or a check in a new process, shows a log's first finding too."""
     return any(any(explanation.confirmations(finding)) for finding in explanation.findings[:1]) or any(
-        shown
+        _looked_up(log.reading, target, selection, Progress())[1]
         for log in explanation.logs
         for target in _environments(explanation.scanned)
-        for _, shown in _looked_up(log.reading, target, selection, Progress())
     )
 
 
@@ -72,8 +76,8 @@ def fix_confirmed(
     for target in live:
         target.unknowns = [unknown for unknown in target.unknowns if unknown.fact != _UNSEEN]
         for log in logs:
-            for _, shown in _looked_up(log.reading, target, selection, progress, options.smoke_command):
-                adopt_shown([target], shown)
+            _, shown = _looked_up(log.reading, target, selection, progress, options.smoke_command)
+            adopt_shown([target], shown)
             adopt_shown([target], still_set_up_for(log, target))
     confirmed = [finding.cause for finding in explanation.findings if any(explanation.confirmations(finding))]
     # The smoke test may show what an import alone does not.
@@ -114,7 +118,7 @@ def _looked_up(
     progress: Progress | None,
     command: str | None = None,
     began: float | None = None,
-) -> list[tuple[Reading, list[Finding]]]:
+) -> tuple[Reading, list[Finding]]:
     """The reading with packages and versions; and, with `progress`, its findings if a check shows them too."""
     from doctor.api.choosing import place_of
     from doctor.smoke.failures import questioned
@@ -122,7 +126,7 @@ def _looked_up(
 
     place = place_of(target, selection)
     if not ((reading.traceback or reading.plugins) and place and target.environment):
-        return []
+        return reading, []
     with place.interpreter(target, progress or Progress()) as interpreter:
         failure = questioned(reading, interpreter, began)
         if failure.is_suspected:
@@ -131,4 +135,4 @@ def _looked_up(
         check = failure.check_that_shows_it(command) if progress else None
         of_plugins = list(plugin_findings(reading.plugins, interpreter, True)) if progress else []
     shown = failure.findings(check)[:1] if check and reading.traceback else []
-    return [(failure.reading, [*shown, *of_plugins])]
+    return failure.reading, [*shown, *of_plugins]

@@ -55,9 +55,8 @@ def fix_targets(
         else:
             progress.step(f"{target.host_id} ({number} of {len(queue)})")
             result = result.updated(_fix_in_fleet(place, result, options, progress, busy))
-            failed_on = (
-                target.host_id if _has_failed(place.own_targets(result)) and not options.dry_run else None
-            )
+            if not options.dry_run and _has_failed(place.own_targets(result)):
+                failed_on = target.host_id
     return result
 
 
@@ -67,6 +66,12 @@ def make_last(target: Diagnosis, plan: Plan) -> Lasting | None:
     from doctor.projects.project_edits import lasting_change
 
     return lasting_change(target, plan)
+
+
+def require_consent(plan: Plan, options: FixOptions, progress: Progress) -> None:
+    """For an install, which has no other recipe to go on with."""
+    if plan.disruptions and not options.yes and progress.objection(plan.proposed()):
+        raise DoctorError(" ".join([*plan.disruptions, progress.refused_without("--yes")]))
 
 
 def _fix_in_fleet(

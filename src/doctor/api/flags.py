@@ -6,8 +6,6 @@ from doctor.model.errors import UsageError
 from doctor.places.provider import Flag
 from doctor.places.registry import providers
 
-__all__ = ["Flag", "kind_of_hosts", "place_flags"]
-
 
 def place_flags(of_hosts: bool | None = None) -> list[Flag]:
     """Those that lead to hosts, those that lead into one, or both with the second first."""

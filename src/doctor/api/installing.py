@@ -9,8 +9,8 @@ from itertools import chain, filterfalse
 from packaging.requirements import InvalidRequirement, Requirement
 
 from doctor.advice.installing import pip_arguments
-from doctor.api.choosing import narrowed, place_of
-from doctor.api.fixing import make_last
+from doctor.api.choosing import narrowed, place_of, why_unread
+from doctor.api.fixing import make_last, require_consent
 from doctor.diagnose.diagnosis import Diagnosis, Report
 from doctor.knowledge.gpus import cpu_beside
 from doctor.model.errors import DoctorError, TransportError, UsageError
@@ -52,10 +52,8 @@ def install(
         installation = _Installation(_checked(specs), target, options, progress, folder)
         try:
             if options.dry_run:
-                place = (
-                    place_of(target, selection) if target.environment and not selection.snapshots else None
-                )
-                return installation.described(report, place)
+                is_there = target.environment and not selection.snapshots
+                return installation.described(report, place_of(target, selection) if is_there else None)
             place = place_of(target, selection)
             assert place
             return installation.carried_out(place, narrowed(report, [target]))
@@ -82,10 +80,8 @@ class _Installation:
         )
         cpu = next(iter(cpus), real.machine or context.machine.platform.machine)
         self._real = real if cpu == real.machine else replace(real, machine=cpu, packages=[], torch=None)
-        glibc = (
-            USUAL_GLIBC if cpus and self._real is not real else context.machine.platform.glibc or USUAL_GLIBC
-        )
-        resolver = Resolver(real.python_version, cpu, glibc, progress)
+        glibc = None if cpus and self._real is not real else context.machine.platform.glibc
+        resolver = Resolver(real.python_version, cpu, glibc or USUAL_GLIBC, progress)
         self._specs, self._addresses = specs, list(filter(is_address, specs))
         self._sources = [spec for spec in specs if not (is_address(spec) or resolver.has_wheel(spec))]
         wheels = [spec for spec in specs if spec not in (*self._sources, *self._addresses)]
@@ -99,27 +95,31 @@ class _Installation:
         offer, candidate = chosen
         builds = offer.steps[0]
         place = place if self._real is self._target.environment else None
+        entry = Applied(_ID, _ID, "planned", offer.summary, changes=self._passed_over())
         if isinstance(builds, InstallSources):
-            self._target.applied = [self._with_sources(place, offer, builds)]
+            entry.notes, entry.download_bytes = ["A package that is built may require more."], None
+            if place:
+                self._add_moves(entry, place, offer)
+            else:
+                at = StepContext(
+                    LocalTransport(), self._context, self._real, Finding("error", ""), self._progress
+                )
+                entry.changes += plan_lines(at, set_for(at, builds))
+            self._target.applied = [entry]
             return report.with_ancestors([self._target])
         assert candidate and isinstance(builds, InstallBuilds)
         judged, wanted = candidate.judged, builds.requirements
         assert judged.environment and judged.environment.project
-        commands = [
+        entry.notes = [
             f"With {words[0]}: ".ljust(10)
             + command_line([*words, "install", *pip_arguments(wanted, builds.variants, words[0] == "uv")])
             for words in (["uv", "pip"], ["pip"])
         ]
-        later = [
-            f"After the install, `doctor --fix` repairs this: {finding.summary}" for finding in judged.errors
-        ]
+        entry.notes += [f"After the install, `doctor --fix` repairs this: {f.summary}" for f in judged.errors]
         judged.findings = [
             f.mitigated("`doctor --fix` repairs it after the install") if f.severity == "error" else f
             for f in judged.findings
         ]
-        entry = Applied(
-            _ID, _ID, "planned", offer.summary, changes=self._passed_over(), notes=[*commands, *later]
-        )
         entry.download_bytes, judged.applied = judged.environment.project.wheel_bytes, [entry]
         if place:
             self._add_moves(entry, place, offer)
@@ -127,21 +127,10 @@ class _Installation:
             entry.changes += [f"Install {pin.name} {pin.version}" for pin in candidate.pins.values()]
         return Report([*report.with_ancestors([self._target]).targets[:1], judged], report.assumed)
 
-    def _with_sources(self, place: Place | None, offer: Offer, step: InstallSources) -> Applied:
-        entry = Applied(_ID, _ID, "planned", offer.summary, changes=self._passed_over())
-        entry.notes, entry.download_bytes = ["A package that is built may require more."], None
-        if place:
-            self._add_moves(entry, place, offer)
-            return entry
-        finding = Finding("error", offer.summary)
-        step_context = StepContext(LocalTransport(), self._context, self._real, finding, self._progress)
-        entry.changes += plan_lines(step_context, set_for(step_context, step))
-        return entry
-
     def _add_moves(self, entry: Applied, place: Place, offer: Offer) -> None:
         """Every package that would move in the environment as it is."""
         try:
-            plan = place.plan(self._target, Finding("error", offer.summary, cause=_ID), offer, self._progress)
+            plan = self._plan(place, offer)
         except AlreadyInstalledError:
             entry.detail, entry.download_bytes = "Those builds are installed already.", 0
         except TransportError:
@@ -150,9 +139,9 @@ class _Installation:
             self._note_obstacle(error)
             raise self._none_suits() from None
         else:
-            entry.changes += [line for change in plan.changes for line in change.lines]
-            entry.safety, entry.detail = plan.safety, " ".join(plan.disruptions)
-            entry.packages = plan.proposed().packages
+            proposed = plan.proposed()
+            entry.changes += proposed.changes
+            entry.safety, entry.detail, entry.packages = proposed.safety, proposed.detail, proposed.packages
 
     def carried_out(self, place: Place, report: Report) -> Report:
         plans = self._plans(place)
@@ -171,26 +160,25 @@ class _Installation:
         return result
 
     def _note_obstacle(self, error: DoctorError) -> None:
-        if isinstance(error, UsageError) or (
-            isinstance(error, UnresolvableError) and not self._chooser.specs
-        ):
+        is_hopeless = isinstance(error, UnresolvableError) and not self._chooser.specs
+        if is_hopeless or isinstance(error, UsageError):
             raise error
         self._obstacles.append(str(error))
+
+    def _plan(self, place: Place, offer: Offer) -> Plan:
+        return place.plan(self._target, Finding("error", offer.summary, cause=_ID), offer, self._progress)
 
     def _plans(self, place: Place) -> Iterator[Plan]:
         for offer, _ in self._offers():
             self._progress.step(f"Planning: {offer.summary}")
             try:
-                plan = place.plan(
-                    self._target, Finding("error", offer.summary, cause=_ID), offer, self._progress
-                )
+                plan = self._plan(place, offer)
             except (NotApplicableError, TransportError):
                 raise
             except DoctorError as error:
                 self._note_obstacle(error)
                 continue
-            if plan.disruptions and not self._options.yes and self._progress.objection(plan.proposed()):
-                raise DoctorError(" ".join([*plan.disruptions, self._progress.refused_without("--yes")]))
+            require_consent(plan, self._options, self._progress)
             plan.changes.append(Change([], notes=self._passed_over()))
             yield plan
             # A build that failed is not worth hours more with each older torch.
@@ -242,25 +230,18 @@ def _checked(specs: Sequence[str]) -> list[str]:
 
 def _where(report: Report, selection: Selection, is_dry: bool) -> Diagnosis:
     """The environment that was named or is activated. A dry run can do with the host alone."""
-    if report.is_fleet or selection.named("project"):
+    is_named = selection.names_a_place or selection.snapshots
+    found = [target for target in report.targets if target.kind == "environment"]
+    found = [target for target in found if is_named or (target.environment and target.environment.active)]
+    if len(found) > 1 or report.is_fleet or selection.named("project"):
         raise UsageError("`doctor install` works on one environment. Name it with --python.")
-    is_named = selection.names_a_place or bool(selection.snapshots)
-    found = [
-        t
-        for t in report.targets
-        if t.kind == "environment" and t.environment and (is_named or t.environment.active)
-    ]
-    if len(found) > 1:
-        raise UsageError("`doctor install` works on one environment. Name it with --python.")
-    for target in found or report.targets[:1]:
-        if why := (target.environment and target.environment.unreadable) or (
-            target.context and target.context.machine.unreachable
-        ):
-            raise TransportError(why)
-        if target.is_blocked and not is_dry:
-            raise DoctorError(str(target.interruption))
+    target = (found or report.targets)[0]
+    if why := why_unread(target):
+        raise TransportError(why)
+    if target.is_blocked and not is_dry:
+        raise DoctorError(str(target.interruption))
     if not (found or is_dry):
         raise UsageError(
             "No environment is activated. Make one with `uv venv`, or name one with --python PATH."
         )
-    return (found or report.targets)[0]
+    return target

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from doctor.api.interpreter import python_of
@@ -43,9 +43,7 @@ def note_failure(target: "Diagnosis", words: Sequence[str]) -> None:
             os.remove(_stamp(target.environment.python, words)[0])
 
 
-def remember_run(
-    words: Sequence[str], ending: ProcessExit, selection: "Callable[[], Selection] | None"
-) -> None:
+def remember_run(words: Sequence[str], ending: ProcessExit, selection: "Selection | None") -> None:
     """Without a `selection` it ran here, and a scan is spared while nothing has changed since the last one."""
     python = None if selection else python_of(words, "")
     # What was installed while it ran is not what it ran with.
@@ -59,7 +57,7 @@ def remember_run(
     from doctor.model.options import Selection
     from doctor.stack.context import Assumptions
 
-    chosen = selection() if selection else Selection([str(python)], seconds=20)
+    chosen = selection or Selection([str(python)], seconds=20)
     try:
         target = environment_in(scan_report(chosen, Assumptions()), chosen)
         remember([target] if target else [], words)

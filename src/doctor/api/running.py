@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from doctor.api import history
 from doctor.api.choosing import environment_in, place_of
@@ -78,24 +78,21 @@ def after_failure(
     progress: Progress,
 ) -> CommandReport:
     """Without `options`, nothing is repaired."""
-    if not (selection.hosts or selection.names_a_place) and (
-        python := python_of(words, ending.transcript.end.decode(errors="replace"))
-    ):
+    output = ending.transcript.end.decode(errors="replace")
+    if not (selection.hosts or selection.names_a_place) and (python := python_of(words, output)):
         selection = selection._replace(pythons=[python])
     return _Chain(CommandReport(list(words), ending), runner, selection, assumed, progress).follow(options)
 
 
+@dataclass
 class _Chain:
-    def __init__(
-        self,
-        result: CommandReport,
-        runner: Runner,
-        selection: Selection,
-        assumed: Assumptions,
-        progress: Progress,
-    ) -> None:
-        self._result, self._runner = result, runner
-        self._selection, self._assumed, self._progress = selection, assumed, progress
+    result: CommandReport
+    runner: Runner
+    selection: Selection
+    assumed: Assumptions
+    progress: Progress
+
+    def __post_init__(self) -> None:
         self._applied: list[Applied] = []
         self._target: Diagnosis | None = None
         # The id of what was repaired. Where the command's environment is not known, `fix` has chosen it.
@@ -104,10 +101,10 @@ class _Chain:
         self._suspects: list[Finding] = []
         # A skew that nothing has proved. It is searched for like an error, and reported as an unknown.
         self._unproved: Finding | None = None
-        self._began = time.monotonic() - result.ending.seconds
+        self._began = time.monotonic() - self.result.ending.seconds
 
     def follow(self, options: FixOptions | None) -> CommandReport:
-        result = self._result
+        result = self.result
         self._diagnose(options)
         while options and self._suspects and result.runs <= _MOST_REPAIRS:
             causes, error_before = {finding.cause for finding in self._suspects}, result.last_error
@@ -129,9 +126,9 @@ class _Chain:
                     f"It was not run again, because it {why}. The fix is in place: run the command again."
                 )
                 break
-            self._progress.step("Running the command again")
+            self.progress.step("Running the command again")
             self._began, result.failed_plugins, result.repaired_plugins = time.monotonic(), [], []
-            result.ending, result.runs = self._runner(), result.runs + 1
+            result.ending, result.runs = self.runner(), result.runs + 1
             if not needs_a_diagnosis(result.ending):
                 result.cause = result.last_error = ""
                 if result.ending.worked:
@@ -161,24 +158,24 @@ class _Chain:
             return
         why = f"That is suspected, and not proved. {found.summary}"
         why += "".join(f" {line}." for line in found.evidence[2:])
-        for target in self._result.report.targets:
+        for target in self.result.report.targets:
             if any(each.key == found.key for each in target.findings):
                 target.findings = [each for each in target.findings if each.key != found.key]
                 target.unknowns.append(Unknown("Whether a version skew is the cause", why, found.subject))
-        notes = self._result.notes = [f"A version skew is suspected, and not proved: {found.summary}"]
+        notes = self.result.notes = [f"A version skew is suspected, and not proved: {found.summary}"]
         if not any(entry.cause == found.cause for entry in self._applied):
             notes.append("`doctor run --fix` tries other versions." if found.check else _NO_CHECK)
 
     @property
     def _place(self) -> Diagnosis | None:
-        return self._target or self._result.report.target(self._repaired)
+        return self._target or self.result.report.target(self._repaired)
 
     def _diagnose(self, options: FixOptions | None) -> None:
         """The errors that the output shows join the scan's findings."""
-        result = self._result
-        self._progress.step(f"The command {result.how_it_ended}. Scanning")
-        report = result.report = scan_report(self._selection, self._assumed)
-        target = self._target = environment_in(report, self._selection)
+        result = self.result
+        self.progress.step(f"The command {result.how_it_ended}. Scanning")
+        report = result.report = scan_report(self.selection, self.assumed)
+        target = self._target = environment_in(report, self.selection)
         facts = known_facts(target.context, target.environment) if target else {}
         reading = read_output(result.ending.transcript, facts)
         result.notes, self._unproved = [], None
@@ -189,7 +186,7 @@ class _Chain:
             found = self._findings(reading, target, options)
         else:
             found = [replace(f, run=ShownByRun("")) for f in reading.findings]
-        shown = [f for f in found if f.severity == "error" and f.cause not in self._assumed.ignored]
+        shown = [f for f in found if f.severity == "error" and f.cause not in self.assumed.ignored]
         for finding in reversed(shown):
             if not merge(finding, report.targets, "the command"):
                 (target or report.targets[0]).adopt([finding])
@@ -206,17 +203,17 @@ class _Chain:
         result.cause = (shown or own)[0].summary if own and not self._unproved else ""
         # Someone else's record only gives advice, so it is no suspect that a fix could go after.
         outside, broken = outside_findings(
-            reading, self._assumed.records_for(target.environment if target else None)
+            reading, self.assumed.records_for(target.environment if target else None)
         )
         if outside or broken:
-            record(target or report.targets[0], [*outside, *broken], self._assumed)
-        counting = (f for f in outside if f.severity == "error" and f.cause not in self._assumed.ignored)
+            record(target or report.targets[0], [*outside, *broken], self.assumed)
+        counting = (f for f in outside if f.severity == "error" and f.cause not in self.assumed.ignored)
         result.cause = result.cause or next((finding.summary for finding in counting), "")
 
     def _findings(self, reading: Reading, target: Diagnosis, options: FixOptions | None) -> list[Finding]:
-        place = place_of(target, self._selection)
+        place = place_of(target, self.selection)
         assert place
-        with place.interpreter(target, self._progress) as interpreter:
+        with place.interpreter(target, self.progress) as interpreter:
             failure = questioned(reading, interpreter, time.monotonic() - self._began)
             is_open = not (failure.notes or any(f.severity == "error" for f in failure.reading.findings))
             if is_open and not any(may_be_due_to(reading, finding) for finding in target.errors):
@@ -225,24 +222,22 @@ class _Chain:
             of_plugins = list(plugin_findings(reading.plugins, interpreter, options is not None))
         explained = {finding.subject for finding in of_plugins}
         target.unknowns += [plugin.unknown for plugin in reading.plugins if plugin.name not in explained]
-        self._result.notes = failure.notes
+        self.result.notes = failure.notes
         if failure.blame and options and not check:
-            self._result.notes = [_NO_CHECK]
+            self.result.notes = [_NO_CHECK]
         own = ["--smoke-command", check.command] if check and check.command else []
         found = [f for f in failure.findings(check) if f.subject not in explained] + of_plugins
         self._unproved = found[0] if failure.is_suspected and found else None
-        arguments = (*own, "--", *self._result.words)
+        arguments = (*own, "--", *self.result.words)
         return [replace(each, run=each.run and replace(each.run, arguments=arguments)) for each in found]
 
     def _repair(self, options: FixOptions) -> list[Applied]:
         """The fixes that were applied and held."""
-        result = self._result
+        result = self.result
         if self._target:
-            result.report = fix_targets(
-                result.report, [self._target], self._selection, options, self._progress
-            )
+            result.report = fix_targets(result.report, [self._target], self.selection, options, self.progress)
         else:
-            result.report = fix(result.report, self._selection, options, self._progress)
+            result.report = fix(result.report, self.selection, options, self.progress)
         entries = [entry for target in result.report.targets for entry in target.applied or ()]
         self._applied += entries
         self._repaired = next((t.id for t in result.report.targets if t.applied), self._repaired)
@@ -252,8 +247,8 @@ class _Chain:
         """Takes back the fixes for these causes, which were not the command's. Those for others are made again."""
         if (place := self._place) is None:
             return
-        self._progress.step("It fails as before. Undoing the fix")
-        undone = history.undo_in(place, self._selection, made[-1].run)
+        self.progress.step("It fails as before. Undoing the fix")
+        undone = history.undo_in(place, self.selection, made[-1].run)
         if undone.error:
             raise undone.error
         for entry in made:

@@ -8,7 +8,7 @@ from typing import Any
 from doctor.api.request import with_last_worked
 from doctor.cli.options import selection
 from doctor.diagnose.diagnosis import Report
-from doctor.model.text import redacted
+from doctor.model.text import printable, redacted
 from doctor.report.style import Style
 
 
@@ -49,6 +49,14 @@ def _show_fleet(report: Report, form: str | None) -> None:
         sys.stdout.write(fleet_markdown(report))
     else:
         sys.stdout.write(fleet_text(report, Style.of(sys.stdout)))
+
+
+def show_lines(options: Namespace, document: dict[str, Any], lines: list[str], without_any: str = "") -> None:
+    """A result that has no Markdown of its own."""
+    if options.form == "json":
+        show_json(document)
+    else:
+        print("\n".join(map(printable, lines)) or without_any)
 
 
 def show_json(document: dict[str, Any]) -> None:

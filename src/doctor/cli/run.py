@@ -57,7 +57,7 @@ def _remember(options: Namespace, ending: ProcessExit) -> None:
         return remember_run(options.words, ending, None)
     from doctor.cli.options import selection
 
-    return remember_run(options.words, ending, lambda: selection(options))
+    return remember_run(options.words, ending, selection(options))
 
 
 def _is_elsewhere(options: Namespace) -> bool:

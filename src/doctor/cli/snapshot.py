@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from doctor.cli import options as given
-from doctor.cli.output import show_json
+from doctor.cli.output import show_lines
 from doctor.model.errors import ExitCode
 from doctor.model.snapshot import files
 from doctor.model.text import counted, printable
@@ -32,11 +32,9 @@ def run(options: Namespace) -> ExitCode:
     else:
         files.save(snapshot, options.output)
         machines, count = len(snapshot.machines), len(environments)
-        if options.form == "json":
-            show_json({"file": options.output, "machines": machines, "environments": count})
-        else:
-            held = f"{counted(machines, 'machine')} and {counted(count, 'environment')}"
-            print(printable(f"Saved {held} to {options.output}."))
+        document = {"file": options.output, "machines": machines, "environments": count}
+        held = f"{counted(machines, 'machine')} and {counted(count, 'environment')}"
+        show_lines(options, document, [f"Saved {held} to {options.output}."])
     return ExitCode.NO_VERDICT if gaps else ExitCode.OK
 
 

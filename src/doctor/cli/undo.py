@@ -4,9 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 from doctor.api.history import Undone, undo
 from doctor.cli import options as given
-from doctor.cli.output import show_json
+from doctor.cli.output import show_lines
 from doctor.model.errors import ExitCode
-from doctor.model.text import printable
 from doctor.report.as_json import undone_json
 
 
@@ -18,11 +17,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> ExitCode:
     report = given.scanned_report(options)
     results = undo(report, given.selection(options), options.run_name, options.include_busy)
-    if options.form == "json":
-        show_json({"targets": [undone_json(each.target, each.run, each.error) for each in results]})
-    else:
-        lines = [line for result in results for line in _lines(result, report.is_fleet)]
-        print("\n".join(map(printable, lines)) or "Nothing to undo.")
+    entries = [undone_json(each.target, each.run, each.error) for each in results]
+    lines = [line for result in results for line in _lines(result, report.is_fleet)]
+    show_lines(options, {"targets": entries}, lines, "Nothing to undo.")
     return ExitCode.ERROR if any(result.error for result in results) else ExitCode.OK
 
 

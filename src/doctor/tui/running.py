@@ -53,7 +53,7 @@ async def run_command(app: Shell) -> None:
         if needs_a_diagnosis(ending):
             return after_failure(words, ending, runner, place, assumed, options, job)
         if ending.worked:
-            remember_run(words, ending, (lambda: place) if place.names_a_place or place.hosts else None)
+            remember_run(words, ending, place if place.names_a_place or place.hosts else None)
         return CommandReport(words, ending)
 
     first = await run_job(app, "Running", lambda job: work(job, None, None), changes=False)
