@@ -22,10 +22,10 @@ def why_busy(report: Report) -> str | None:
 
 class BusyHosts:
     def __init__(self, report: Report, selection: Selection) -> None:
-        self._fanout, self._is_elsewhere = selection.fanout, selection.host_kind == "ssh" or report.is_fleet
+        is_ssh = selection.host_kind == "ssh"
+        self._fanout, self._is_elsewhere = selection.fanout, is_ssh or report.is_fleet
         # The SSH hosts that have each environment, by its identity.
         self._hosts: dict[str, dict[str, Machine]] = {}
-        is_ssh = selection.host_kind == "ssh"
         for target in report.targets:
             if is_ssh and target.context and target.environment and target.environment.identity:
                 self._hosts.setdefault(target.environment.identity, {})[target.host_id] = target.context.host

@@ -65,11 +65,8 @@ def _skeleton(files: Files, lock: Path) -> Iterator[Path]:
         for package in packages:
             source = package.get("source", {})
             names |= {source[key]: package["name"] for key in _FOLDER_KEYS if key in source}
-            wheels = (
-                source.get("path", "")
-                if source.get("path", "").endswith(".whl")
-                else source.get("registry", "")
-            )
+            path = source.get("path", "")
+            wheels = path if path.endswith(".whl") else source.get("registry", "")
             if wheels and "://" not in wheels and not os.path.lexists(copy_of(wheels)):
                 copy_of(wheels).symlink_to(real / wheels)
         for folder, name in names.items():
@@ -87,10 +84,8 @@ def _skeleton(files: Files, lock: Path) -> Iterator[Path]:
 def _static(document: dict[str, Any], name: str) -> dict[str, Any]:
     project = dict(document.get("project", {}))
     if "version" in project.get("dynamic", []):
-        project |= {
-            "version": _ANY_VERSION,
-            "dynamic": [key for key in project["dynamic"] if key != "version"],
-        }
+        project["version"] = _ANY_VERSION
+        project["dynamic"] = [key for key in project["dynamic"] if key != "version"]
     uv = {key: value for key, value in document.get("tool", {}).get("uv", {}).items() if key != "cache-dir"}
     if not (project or "workspace" in uv):
         project = {"name": name, "version": _ANY_VERSION, "dynamic": ["dependencies"]}

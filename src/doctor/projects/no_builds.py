@@ -5,7 +5,7 @@ versions that no installer would choose. With this Python it chooses the true on
 """
 
 import os
-import sys
+import venv
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,13 +21,8 @@ def refusing_python() -> str:
 
 @cache
 def _environment() -> TemporaryDirectory[str]:
-    folder, real = TemporaryDirectory(prefix="doctor-"), os.path.realpath(sys.executable)
-    site = Path(folder.name, "lib", "python{}.{}".format(*sys.version_info), "site-packages")
-    site.mkdir(parents=True)
+    folder = TemporaryDirectory(prefix="doctor-")
+    venv.create(folder.name, symlinks=True)
+    (site,) = Path(folder.name).glob("lib/*/site-packages")
     (site / "guard.pth").write_text(_GUARD)
-    Path(folder.name, "pyvenv.cfg").write_text(
-        f"home = {os.path.dirname(real)}\ninclude-system-site-packages = false\n"
-    )
-    Path(folder.name, "bin").mkdir()
-    Path(folder.name, "bin/python").symlink_to(real)
     return folder

@@ -6,6 +6,7 @@ other stands there as an outline. Text files are fetched when the probe opens th
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -52,12 +53,8 @@ class Layout:
         self._listed: set[str] = set()
         # For each library of each wheel: the file that stands for it.
         self._files: dict[str, dict[str, Path]] = {name: {} for name in wheels}
-        source = (
-            wheels["torch"].head("torch/version.py", 2**14).decode(errors="replace")
-            if "torch" in wheels
-            else ""
-        )
-        self._cuda = next(iter(re.findall(r"(?m)^cuda\b.*= *['\"](\d+\.\d+)", source)), "")
+        source = wheels["torch"].head("torch/version.py", 2**14) if "torch" in wheels else b""
+        self._cuda = b"".join(re.findall(rb"(?m)^cuda\b.*= *['\"](\d+\.\d+)", source)[:1]).decode()
 
     def choose(self, wheel: Wheel, matters: bool) -> None:
         """Fetches its libraries. Each wheel can have a thread of its own."""
@@ -65,11 +62,9 @@ class Layout:
         files = self._files[wheel.name] = {}
         own = [path for path in wheel.libraries if not is_nvidias(path)]
         # cuDNN's front library names the parts that it opens.
-        files |= {
-            p: wheel.extracted(p)
-            for p in wheel.libraries
-            if stem(p) == "libcudnn" and _size(wheel, p) < 4 * _TINY
-        }
+        for path in wheel.libraries:
+            if stem(path) == "libcudnn" and wheel.cost(path) < 4 * _TINY:
+                files[path] = wheel.extracted(path)
         if wheel.name == "torch":
             self._torch(wheel, own)
         elif own and known(wheel.name).role != "compiler" and self._is_of_interest(wheel, own, matters):
@@ -78,7 +73,7 @@ class Layout:
             elif not wheel.name.startswith("nvidia-") or any(map(is_module, own)):
                 laid.is_unread = True
                 # The probe then finds out whether anything imports it.
-                largest = max(own, key=lambda path: _size(wheel, path))
+                largest = max(own, key=wheel.cost)
                 files[largest] = self._outline(wheel, largest, ["libcuda.so.1"])
         files |= {path: self._outline(wheel, path) for path in wheel.libraries if path not in files}
 
@@ -112,30 +107,24 @@ class Layout:
             return True
         numpy, uploaded = self._wheels.get("numpy"), wheel.pin.uploaded
         is_old = uploaded is None or uploaded.year < _NUMPY_2_YEAR
-        if (
-            numpy
-            and cuda.numbers(numpy.pin.version) >= (2,)
-            and is_old
-            and any(n.startswith("numpy") for n in needs)
-        ):
+        has_numpy_2 = numpy and cuda.numbers(numpy.pin.version) >= (2,)
+        if has_numpy_2 and is_old and any(line.startswith("numpy") for line in needs):
             return True
-        largest = max(own, key=lambda path: _size(wheel, path))
-        is_small = sum(_size(wheel, path) for path in own) <= _FOR_AN_EXTENSION
+        largest = max(own, key=wheel.cost)
+        is_small = sum(map(wheel.cost, own)) <= _FOR_AN_EXTENSION
         return matters and wheel is not numpy and (is_small or samples.names_cuda(wheel, largest))
 
     def _fetch(self, wheel: Wheel, own: list[str], allowance: int) -> None:
         row, laid, files = known(wheel.name), self.laid[wheel.name], self._files[wheel.name]
         pattern = (row.loads or "").replace("{cuda}", self._cuda.partition(".")[0]).replace("{torch}", r"\d+")
-        waiting = sorted(
-            (path for path in own if re.search(pattern, path)), key=lambda path: _size(wheel, path)
-        )
-        largest = max(waiting, key=lambda path: _size(wheel, path), default=None)
+        waiting = sorted((path for path in own if re.search(pattern, path)), key=wheel.cost)
+        largest = max(waiting, key=wheel.cost, default=None)
         # Too much to read whole: only the library that is likeliest to hold the kernels is looked into.
-        if not row.loads and sum(_size(wheel, path) for path in waiting) > allowance:
+        if not row.loads and sum(map(wheel.cost, waiting)) > allowance:
             waiting, laid.is_partial = [path for path in waiting if path == largest], True
         for path in waiting:
-            if _size(wheel, path) <= allowance:
-                allowance -= _size(wheel, path)
+            if wheel.cost(path) <= allowance:
+                allowance -= wheel.cost(path)
                 files[path] = wheel.extracted(path)
                 linked = tuple(_needed(files[path]))
                 waiting += [p for p in own if p not in waiting and os.path.basename(p).startswith(linked)]
@@ -153,6 +142,7 @@ class Layout:
 
     def _torch(self, wheel: Wheel, own: list[str]) -> None:
         """Its first kernels are for one GPU alone, and a header has the flags that all were compiled with."""
+        files = self._files["torch"]
         flags = wheel.head("torch/include/ATen/cuda/CUDAConfig.h", 2**14).decode(errors="replace")
         ptx = (max(cuda.numbers(self._cuda)[0] - 4, 0), 0)
         gpu_code = outlines.gpu_code_for(
@@ -160,15 +150,13 @@ class Layout:
         )
         parts = [name for name in map(os.path.basename, own) if links_torch([name]) and "linalg" not in name]
         for path in own:
-            if re.search(r"/_C\.|global_deps|caffe2_nvrtc", path) and _size(wheel, path) <= _TINY:
-                self._files["torch"][path] = wheel.extracted(path)
+            if re.search(r"/_C\.|global_deps|caffe2_nvrtc", path) and wheel.cost(path) <= _TINY:
+                files[path] = wheel.extracted(path)
             elif os.path.basename(path) in parts:
                 is_essential = any(fnmatchcase(path, each) for each in known("torch").essential)
                 needed = [name for name in parts if "global_deps" not in name] if "python" in path else []
                 needed += self._linked_by_torch(wheel) if is_essential else []
-                self._files["torch"][path] = self._outline(
-                    wheel, path, needed, gpu_code if is_essential else b""
-                )
+                files[path] = self._outline(wheel, path, needed, gpu_code if is_essential else b"")
 
     def _linked_by_torch(self, torch: Wheel) -> list[str]:
         """NVIDIA's wheels have the CUDA in their names, and from CUDA 13 on most no longer do."""
@@ -179,14 +167,10 @@ class Layout:
             f"../../{path}" for wheel in wheels for path in wheel.libraries if stem(path) in _LINKED_BY_TORCH
         ]
 
-    def _outline(
-        self, wheel: Wheel, path: str, needed: list[str] | None = None, gpu_code: bytes = b""
-    ) -> Path:
+    def _outline(self, wheel: Wheel, path: str, needed: Sequence[str] = (), gpu_code: bytes = b"") -> Path:
         file = wheel.own_file(path, "-outline")
         file.unlink(missing_ok=True)
-        outlines.write(
-            file, os.path.basename(path), self._cpu, needed or [], gpu_code, wheel.info(path).file_size
-        )
+        outlines.write(file, os.path.basename(path), self._cpu, needed, gpu_code, wheel.info(path).file_size)
         self.laid[wheel.name].outlines.add(str(self._site / path))
         return file
 
@@ -205,11 +189,6 @@ class Layout:
 
 def pins_torch(wheel: Wheel) -> bool:
     return any(re.match(r"torch *\(?==", line) and "extra" not in line for line in wheel.requires)
-
-
-def _size(wheel: Wheel, path: str) -> int:
-    """What fetching it costs. A file that is mostly padding would fill the disk all the same."""
-    return max(wheel.info(path).compress_size, wheel.info(path).file_size // 50)
 
 
 def _needed(file: Path) -> list[str]:

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Any
 
 from doctor.knowledge.frameworks import for_the_probe
 from doctor.model.codec import decode
@@ -73,21 +72,14 @@ class Reader:
         return self._wheels[pin.url]
 
     def _probed(self, layout: Layout, site: Path, blank: Environment, is_here: bool) -> Environment:
-        request: dict[str, Any] = {
-            "site": str(site),
-            "table": for_the_probe(),
-            "program": None,
-            "variables": None,
-        }
+        program = variables = None
         if not is_here:
             system = site.with_name("system")
             system.mkdir(exist_ok=True)
             for name in ("python", *unfetched.ON_EVERY_SYSTEM):
                 outlines.write(system / name, name, blank.machine)
-            request |= {
-                "program": str(system / "python"),
-                "variables": {"LD_LIBRARY_PATH": str(system), "PATH": ""},
-            }
+            program, variables = str(system / "python"), {"LD_LIBRARY_PATH": str(system), "PATH": ""}
+        request = {"site": str(site), "table": for_the_probe(), "program": program, "variables": variables}
         entry = "doctor.remote.project.layout:main"
         with Conversation(LocalTransport(), entry, request, on_wait=self._progress.checkpoint) as probe:
             while "wants" in (reply := probe.receive(_SECONDS)):

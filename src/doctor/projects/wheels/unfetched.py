@@ -15,6 +15,7 @@ from doctor.projects.wheels.layout import Layout, pins_torch
 from doctor.projects.wheels.wheel import Wheel
 from doctor.remote.formats.cuda_names import DRIVER_LIBRARIES
 from doctor.remote.formats.dynamic import SharedObject
+from doctor.repair.wheels.installing import public
 from doctor.stack.requirements import Installed
 from doctor.stack.use import Use
 
@@ -48,17 +49,13 @@ def account_for(environment: Environment, layout: Layout, wheels: dict[str, Whee
         name = package.name
         if name != "torch" and laid[name].outlines and (name in unread or package.gpu_interface == "none"):
             package.gpu_interface = None
-        if laid[name].is_sampled:
+        if is_sampled := laid[name].is_sampled:
             environment.project.sampled.append(name)
         # An extension that is pinned to its torch loads what that torch loads.
-        if laid[name].is_partial and not (laid[name].is_sampled and pins_torch(wheels[name])):
-            fact = (
-                f"Whether {name}'s libraries load" if laid[name].is_sampled else f"Which GPUs {name} supports"
-            )
+        if laid[name].is_partial and not (is_sampled and pins_torch(wheels[name])):
+            fact = f"Whether {name}'s libraries load" if is_sampled else f"Which GPUs {name} supports"
             # Beside torch, a package that shows no kernels and no tie to it says nothing about the GPU.
-            is_gpus = (
-                laid[name].is_sampled or name in known_packages() or "torch" in str(wheels[name].requires)
-            )
+            is_gpus = is_sampled or name in known_packages() or "torch" in str(wheels[name].requires)
             is_needed = use.severity(name) == "error" and (is_gpus or not environment.torch)
             why = f"The libraries of {name} are too large to read before the install."
             environment.unknowns.append(Unknown(fact, why, name, is_needed))
@@ -76,8 +73,7 @@ def account_for(environment: Environment, layout: Layout, wheels: dict[str, Whee
 def moved(environment: Environment, old: str, new: str) -> Environment:
     """With its paths in another folder."""
     text = json.dumps(encode(environment)).replace(json.dumps(old)[1:-1], json.dumps(new)[1:-1])
-    result: Environment = decode(Environment, json.loads(text))
-    return result
+    return decode(Environment, json.loads(text))
 
 
 def _leave_to_the_system(load: Load) -> None:
@@ -94,17 +90,12 @@ def _goes_with_torch(name: str, environment: Environment) -> bool:
     """By its own pin or its file's name, by the table of builds, or because another package pins the two together."""
     installed, version = Installed(environment), environment.torch.version if environment.torch else ""
     own, release = installed.versions[name], major_minor(version)
-    if (
-        companions_of(version.partition("+")[0]).get(name) == own.partition("+")[0]
-        or f"torch{release}cxx" in own
-    ):
+    if companions_of(public(version)).get(name) == public(own) or f"torch{release}cxx" in own:
         return True
     for owner in installed.packages:
-        needs = [need for need in installed.needs(owner) if str(need.requirement.specifier).startswith("==")]
-        if {owner, *(need.name for need in needs if need.met_by(installed.versions.get(need.name)))} >= {
-            name,
-            "torch",
-        }:
+        exact = [need for need in installed.needs(owner) if str(need.requirement.specifier).startswith("==")]
+        met = {need.name for need in exact if need.met_by(installed.versions.get(need.name))}
+        if {name, "torch"} <= {owner, *met}:
             return True
     return False
 
@@ -114,12 +105,10 @@ def _compare_with_torch(load: Load, torch: Wheel, is_outline: bool, use: Use) ->
     symbols = [] if is_outline else SharedObject(load.path).symbols.undefined((b"aoti_torch_", b"torch_"))
     headers = [path for path in torch.files if re.search(r"/[^/]*shim[^/]*\.h$", path)] if symbols else []
     declared = {word for path in headers for word in re.findall(rb"\w+", torch.head(path, 2**20))}
-    if headers and (
-        lacking := sorted((each.decode(errors="replace") for each in set(symbols) - declared), key=len)
-    ):
-        load.problems.append(
-            LinkProblem("torch-symbols", "libtorch_cpu.so", load.path, lacking[:3], len(lacking))
-        )
+    lacking = sorted((each.decode(errors="replace") for each in set(symbols) - declared), key=len)
+    if headers and lacking:
+        problem = LinkProblem("torch-symbols", "libtorch_cpu.so", load.path, lacking[:3], len(lacking))
+        load.problems.append(problem)
     elif load.binds_torch or is_outline or (symbols and not headers):
         needed = not load.is_optional and use.severity(load.package) == "error"
         why = "Nothing pins the two together, and torch's symbols cannot be read before the install."

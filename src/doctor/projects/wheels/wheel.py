@@ -8,17 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from doctor.projects.resolving import Pin
 from doctor.projects.wheels.ranges import RangeFile
-from doctor.repair.wheels.client import Client, UnreadableError
+from doctor.repair.wheels.client import Client, UnreadableError, local_path
 
 _LIBRARY = re.compile(r"\.so(?:\.[0-9.]+)?$")
 _LARGEST_HEADER = 2**21
 # The list of files is read whole. torch's takes 1.3 MB.
 _LARGEST_LIST = 2**25
+_OF_A_DAMAGED_FILE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, RuntimeError)
 
 
 class _Limited(io.RawIOBase):
@@ -41,10 +40,9 @@ class Wheel:
         """`folder` is its own, for what it fetches."""
         assert pin.url
         self.pin, self.name, self._folder = pin, pin.name, folder
-        address = urlsplit(pin.url)
         with self._reading():
-            is_here = address.scheme == "file"
-            file = io.FileIO(url2pathname(address.path)) if is_here else RangeFile(client, pin.url, pin.size)
+            is_here = pin.url.startswith("file:")
+            file = io.FileIO(local_path(pin.url)) if is_here else RangeFile(client, pin.url, pin.size)
             self.size = file.seek(0, io.SEEK_END)
             self._file = _Limited(file)
             self._archive = zipfile.ZipFile(self._file)
@@ -75,6 +73,10 @@ class Wheel:
     def info(self, path: str) -> zipfile.ZipInfo:
         return self._members[path]
 
+    def cost(self, path: str) -> int:
+        """Of fetching it, in bytes. A file that is mostly padding would fill the disk all the same."""
+        return max(self.info(path).compress_size, self.info(path).file_size // 50)
+
     def blocks(self, path: str, size: int, limit: int) -> Iterator[bytes]:
         """From its start, and no more than `limit` bytes."""
         with self._reading(), self._archive.open(self._members[path]) as file:
@@ -101,15 +103,6 @@ class Wheel:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (
-            UnreadableError,
-            zipfile.BadZipFile,
-            zlib.error,
-            OSError,
-            EOFError,
-            ValueError,
-            RuntimeError,
-        ) as error:
-            raise UnreadableError(
-                f"The wheel of {self.name} cannot be read: {str(error) or 'it ends early'}."
-            ) from None
+        except (UnreadableError, *_OF_A_DAMAGED_FILE) as error:
+            why = str(error) or "it ends early"
+            raise UnreadableError(f"The wheel of {self.name} cannot be read: {why}.") from None

@@ -8,7 +8,7 @@ import shutil
 import tarfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -153,7 +153,8 @@ def fetch_source(step_context: StepContext, source: SourcePackage, scratch: Path
         tree = _cloned(step_context, address.removeprefix("git+"), scratch / "source")
     else:
         url = Path(address).as_uri() if address.startswith("/") else address
-        tree = Tree(_unpacked(step_context, source, url, options.get("sha256"), scratch))
+        file = download(step_context, source, f"{url}#sha256={options.get('sha256', '')}", scratch)
+        tree = Tree(_unpacked(file, scratch))
         tree.origin = {"url": _without_login(url), "archive_info": {}} if source.location else None
     if tree.origin and "subdirectory" in options:
         inner = options["subdirectory"]
@@ -166,10 +167,8 @@ def releases(step_context: StepContext, source: SourcePackage) -> dict[Version, 
     for index in (*source.indexes, *fetch.settings_for(step_context).indexes):
         found = {}
         for address in _client(source).links(f"{index.rstrip('/')}/{source.name}/"):
-            try:
+            with suppress(InvalidSdistFilename):
                 found[parse_sdist_filename(file_name(address))[1]] = address
-            except InvalidSdistFilename:
-                continue
         if found:
             return found
     return {}
@@ -234,10 +233,7 @@ def download(step_context: StepContext, source: SourcePackage, address: str, fol
     return file
 
 
-def _unpacked(
-    step_context: StepContext, source: SourcePackage, url: str, sha256: str | None, scratch: Path
-) -> Path:
-    file = download(step_context, source, f"{url}#sha256={sha256 or ''}", scratch)
+def _unpacked(file: Path, scratch: Path) -> Path:
     try:
         if zipfile.is_zipfile(file):
             shutil.unpack_archive(file, scratch / "source", "zip")
