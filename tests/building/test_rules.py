@@ -3,15 +3,20 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from doctor.failures.files import known_failures
 from doctor.knowledge import table
+from doctor.model.errors import DoctorError
 from doctor.model.snapshot.environment import Environment, Package, Torch
 from doctor.model.snapshot.machine import Machine
+from doctor.projects.resolving import Resolver
+from doctor.repair import conda_forge
 from doctor.repair.building.errors import first_error, older_torch, retry_for
 from doctor.repair.building.sources import Tree
+from doctor.repair.building.toolchain import from_conda_forge
 from doctor.stack.building import source_of
 from doctor.stack.context import Assumptions, CheckContext
 from doctor.transport.payload import script
@@ -124,3 +129,22 @@ def test_a_kept_wheel_depends_on_the_sources_and_the_variables_that_setup_reads(
     assert len({first, second, digest()}) == 3
     (tiny / "setup.py").write_text("include_dirs = ['../common']")
     assert digest() is None
+
+
+def test_a_folder_from_conda_forge_appears_whole_or_not_at_all(tmp_path, monkeypatch):
+    folder, at = tmp_path / "data/python", Resolver("3.12", "x86_64").step_context
+    outcomes = [None, DoctorError("The download failed.")]
+
+    def unpack(_, packages, staged, final):
+        Path(staged, "bin").mkdir(parents=True)
+        if error := outcomes.pop():
+            raise error
+
+    monkeypatch.setattr(conda_forge, "resolve", lambda *_: [])
+    monkeypatch.setattr(conda_forge, "unpack", unpack)
+    with pytest.raises(DoctorError, match="download failed"):
+        from_conda_forge(at, "python", [], folder)
+    assert not list(folder.parent.iterdir())
+    for _ in range(2):
+        assert (from_conda_forge(at, "python", [], folder) / "bin").is_dir()
+    assert list(folder.parent.iterdir()) == [folder]
