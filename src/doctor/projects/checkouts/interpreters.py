@@ -47,7 +47,7 @@ def _from_uv(step_context: StepContext, version: str) -> str | None:
 
 def _from_conda_forge(step_context: StepContext, version: str) -> str:
     folder = _own_folder(version)
-    return str(from_conda_forge(step_context, folder.name, [f"python={version}.*"], folder) / "bin/python")
+    return str(from_conda_forge(step_context, folder.name, [f"python {version}.*"], folder) / "bin/python")
 
 
 def _own_folder(version: str) -> Path:
