@@ -23,7 +23,7 @@ from doctor.repair.change import StepContext
 from doctor.repair.scratch import scratch_folder
 from doctor.repair.wheels.conflicts import why_no_solution
 from doctor.repair.wheels.indexes import IndexSettings, index_settings
-from doctor.repair.wheels.resolving import write_project
+from doctor.repair.wheels.resolving import name_in, write_project
 from doctor.stack.requirements import from_an_index
 from doctor.transport.base import Completed, Process
 
@@ -108,13 +108,23 @@ def locked(
     step_context: StepContext, requirements: Iterable[str], *flags: str, seconds: float = 300
 ) -> list[Locked]:
     """The release that uv takes for each requirement by itself. One run asks each question only once."""
-    text, environment = "\n".join(from_an_index(requirements)), step_context.environment
+    lines, environment = from_an_index(requirements), step_context.environment
     platform = (environment.python_version, environment.machine, step_context.context.machine.platform.glibc)
-    answers, key = _answers.setdefault(step_context.progress, {}), (text, flags, environment.prefix, platform)
-    if key not in answers:
+    asked = (flags, environment.prefix, platform, step_context.builder)
+    answers = _answers.setdefault(step_context.progress, {})
+    if new := [line for line in lines if (line, asked) not in answers]:
         arguments = ["compile", "--no-deps", "--format", "pylock.toml", *flags, "-"]
-        answers[key] = tomli.loads(run_uv(step_context, arguments, seconds, text)).get("packages", [])
-    return answers[key]
+        packages = tomli.loads(run_uv(step_context, arguments, seconds, "\n".join(new))).get("packages", [])
+        answers |= {(line, asked): [p for p in packages if p["name"] == name_in(line)] for line in new}
+    return [package for line in lines for package in answers[line, asked]]
+
+
+def sizes(step_context: StepContext, resolution: Resolution) -> dict[str, int]:
+    """Of the wheels whose index tells. An index of variants is a plain page of links, and does not."""
+    tied = {name for variant in resolution.variants for name in variant.packages}
+    packages = locked(step_context, (pin for pin in resolution.pins if name_in(pin) not in tied))
+    found = {p["name"]: max((w.get("size", 0) for w in p.get("wheels", [])), default=0) for p in packages}
+    return {name: size for name, size in found.items() if size}
 
 
 def download_size(step_context: StepContext, requirements: list[str]) -> int | None:

@@ -139,6 +139,7 @@ def resolved(
         name: each for name, each in elsewhere.items() if not (is_asked_for and name in request.moving)
     }
     origins.refuse_strangers(step_context.environment, unasked, resolution)
+    resolution.sizes = fetch.sizes(step_context, resolution)
     return resolution, elsewhere
 
 

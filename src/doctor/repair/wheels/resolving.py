@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import unquote
 
-import tomli
 import tomlkit
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -71,23 +70,19 @@ def resolve(environment: Environment, request: Request, uv_pip: UvPip) -> Resolu
         folder = Path(name)
         constraints += [f"{name} @ {_stub(folder, installed.packages[name]).as_uri()}" for name in fixed]
         versions = _compile(folder, request, constraints, installed.versions | request.preferred, uv_pip)
-        again = request.reinstall | _damaged(environment)
-        install = {
-            name: version
-            for name, version in versions.items()
-            if name not in fixed and (name in again or not _is_there(name, version, installed, environment))
-        }
-        remove = sorted(
-            (request.remove - versions.keys()) & installed.packages.keys()
-            | orphans(installed, request, versions)
-        )
-        broken = installed.broken_by(dict.fromkeys(remove) | install)
-        if broken := [need for need in broken if need.owner.name not in request.overridden]:
-            raise BrokenRequirementError(broken)
-        named = {name_in(line) for line in request.requirements}
-        resolution = Resolution(install, remove, request.variants, chosen=[n for n in install if n in named])
-        resolution.sizes = _sizes(folder, resolution, uv_pip) if install else {}
-    return resolution
+    again = request.reinstall | _damaged(environment)
+    install = {
+        name: version
+        for name, version in versions.items()
+        if name not in fixed and (name in again or not _is_there(name, version, installed, environment))
+    }
+    unwanted = (request.remove - versions.keys()) & installed.packages.keys()
+    remove = sorted(unwanted | orphans(installed, request, versions))
+    broken = installed.broken_by(dict.fromkeys(remove) | install)
+    if broken := [need for need in broken if need.owner.name not in request.overridden]:
+        raise BrokenRequirementError(broken)
+    named = {name_in(line) for line in request.requirements}
+    return Resolution(install, remove, request.variants, chosen=[name for name in install if name in named])
 
 
 def name_in(requirement: str) -> str:
@@ -156,18 +151,6 @@ def _compile(
     uv_pip(["compile", project, "-c", str(limits), "-o", str(output), "--resolution", order])
     pins = re.findall(r"(?m)^([\w.-]+)(?:==| @ http\S*/\w+-)([^\s-]+)", output.read_text())
     return {name: unquote(version) for name, version in pins}
-
-
-def _sizes(folder: Path, resolution: Resolution, uv_pip: UvPip) -> dict[str, int]:
-    lock = folder / "pylock.toml"
-    uv_pip(
-        ["compile", write_project(folder, resolution.pins, resolution.variants), "--no-deps", "-o", str(lock)]
-    )
-    packages = tomli.loads(lock.read_text()).get("packages", [])
-    sizes = {
-        p["name"]: max((wheel.get("size", 0) for wheel in p.get("wheels", [])), default=0) for p in packages
-    }
-    return {name: size for name, size in sizes.items() if size}
 
 
 def _is_there(name: str, version: str, installed: Installed, environment: Environment) -> bool:
