@@ -263,3 +263,21 @@ def test_stopping_leaves_nothing_running_and_nothing_installed(number, venv, tin
     while (left := builders(cache) or list(cache.glob("builds/*"))) and time.monotonic() < deadline:
         time.sleep(0.2)
     assert not left and files(venv) == before
+
+
+def test_a_c_package_is_built_on_a_machine_without_a_compiler(cache, tmp_path, imports):
+    (source := tmp_path / "plain").mkdir()
+    (source / "setup.py").write_text(
+        "from setuptools import Extension, setup\nsetup(name='plain', ext_modules=[Extension('plain', ['plain.c'])])"
+    )
+    (source / "plain.c").write_text(
+        '#include <Python.h>\nstatic PyModuleDef module = {PyModuleDef_HEAD_INIT, "plain"};\n'
+        "PyMODINIT_FUNC PyInit_plain(void) { return PyModule_Create(&module); }\n"
+    )
+    (programs := tmp_path / "programs").mkdir()
+    for name in ("sh", "rm"):
+        (programs / name).symlink_to(shutil.which(name))
+    run_uv("venv", venv := tmp_path / "venv")
+    (wanted := tmp_path / "requirements.txt").write_text("./plain")
+    result = doctor("install", "-r", wanted, "--python", venv, variables={"PATH": programs}, cwd=tmp_path)
+    assert "plain was built in" in result.out and imports(venv, "plain") == "", result

@@ -20,6 +20,7 @@ from doctor.repair.building.errors import BuildError
 from doctor.repair.building.sources import SourcePackage, fetch_source, left_as_it_was
 from doctor.repair.change import StepContext
 from doctor.repair.wheels import fetch
+from doctor.stack import toolkits
 
 
 class Staging:
@@ -67,7 +68,10 @@ class Staging:
                 with self.builder.in_place(source, tree), left_as_it_was(tree.folder if tree else scratch):
                     return self._install([], [*flags, requirement])
             except fetch.UnresolvableError as error:
-                if not re.search(r"torch<0|No module named", said := error.details):
+                # The builder brings what uv does not: torch, undeclared tools, a compiler and Python's headers.
+                said, environment = error.details, self.step_context.environment
+                can_compile = environment.has_python_headers and toolkits.compiler(environment, "g++")
+                if not re.search(r"torch<0|No module named", said) and (can_compile or not tree):
                     raise unfetched or BuildError(source, str(error)) from None
         if tree is None:
             raise unfetched or AssertionError
