@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from doctor.advice.shell import Shell, export, pip, say
+from doctor.knowledge.libraries import debian_package, install_commands
 from doctor.knowledge.torch_builds import Build, companions_of
 from doctor.model import steps
 from doctor.model.findings import Offer
@@ -67,6 +68,10 @@ def instructions_for(
         case steps.InstallCompiler():
             prefix = shell.tool_path(step.name)
             yield Instruction("linux", f'conda create --prefix "{prefix}" -c conda-forge gcc gxx')
+        case steps.InstallLibraries() if "debian" in context.machine.platform.families:
+            yield Instruction("packages", " ".join(dict.fromkeys(map(debian_package, step.libraries))))
+        case steps.InstallLibraries():
+            yield from map(say, install_commands(step.libraries, context.machine.platform.families))
         case steps.Preload():
             yield from _preload(step, shell, environment)
         case steps.XformersSwitch():

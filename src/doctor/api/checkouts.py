@@ -9,6 +9,7 @@ from pathlib import Path
 from doctor.api.fixing import require_consent
 from doctor.api.scanning import scan_report
 from doctor.diagnose.diagnosis import Diagnosis, Report
+from doctor.diagnose.merging import merge
 from doctor.model.errors import DoctorError, TransportError, UsageError
 from doctor.model.findings import Finding, Offer, Unknown
 from doctor.model.options import FixOptions, Selection
@@ -201,7 +202,7 @@ class _Installation:
             )
             target.findings.sort(key=lambda each: each.key in keys)
         else:
-            target.adopt(stage.findings)
+            target.adopt([each for each in stage.findings if not merge(each, [target], "a check")])
         if stage.status == "skipped":
             target.unknowns.append(
                 Unknown("Whether the project starts", f"{stage.detail[0].upper()}{stage.detail[1:]}.")

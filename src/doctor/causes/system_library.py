@@ -5,14 +5,15 @@ images lack several, and an old distribution or a conda environment may have too
 
 It shows on import as "libGL.so.1: cannot open shared object file" or "version `GLIBC_2.34' not found".
 
-Install the distribution's package for a missing library. glibc cannot be upgraded on its own: use a
-wheel built for an older one, a newer distribution, or a container.
+doctor puts a common library beside the environment, from conda-forge. For another, install the distribution's
+package. glibc cannot be upgraded on its own: use a wheel built for an older one, a newer distribution, or a container.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
 from doctor.causes import Cause
+from doctor.knowledge import table
 from doctor.knowledge.cuda import numbers
 from doctor.knowledge.libraries import install_commands
 from doctor.model.findings import Finding, Observation, RuledOut, Unknown
@@ -53,6 +54,9 @@ def _missing(context: CheckContext, fault: Fault, missing: list[LinkProblem]) ->
         evidence.append(f"{short(problem.needed_by)} needs {problem.name}{unusable}")
     summary = f"{package} needs {listed(libraries)}, which this system lacks."
     values = {"system_library": listed(libraries), "library_commands": commands}
+    if table("libraries")["conda"].keys() >= set(libraries):
+        module = link_faults.module_of(fault.load)
+        values |= {"libraries_of_conda": libraries, "module": module, "package": package.name}
     return fault.finding(summary, evidence + link_faults.alternatives(fault.load), values)
 
 

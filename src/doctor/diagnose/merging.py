@@ -45,7 +45,10 @@ def adopt_shown(
 ) -> None:
     """Merges those errors of runs in these environments that `--fix` can repair, and those of `also`."""
     for finding in reversed(list(shown)):
-        can_be_fixed = any(offer.safety != "manual" for offer in finding.fixes) or finding.key in also
+        same = [finding, *(found for _, found in confirmations(finding, targets))]
+        can_be_fixed = (
+            any(fix.safety != "manual" for each in same for fix in each.fixes) or finding.key in also
+        )
         if not (finding.run and finding.severity == "error" and can_be_fixed):
             continue
         if merge(finding, targets, "a check"):

@@ -130,6 +130,13 @@ class InstallCompiler(Step):
     name: str
 
 
+class InstallLibraries(Step):
+    # The system's, by their names, to be loaded before the package's module.
+    libraries: list[str]
+    module: str
+    package: str
+
+
 class InstallToolkit(Step):
     release: str
     with_compiler: bool

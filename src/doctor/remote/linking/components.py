@@ -49,9 +49,6 @@ class PackageLoads:
         # A package's Python code can load another's library by its path, which no file shows.
         others = (path for name, paths in files.items() if name != "torch" for path in paths)
         self._in_packages = _by_name(path for path in others if not is_module(path) and not is_nvidias(path))
-        # What a fix's start-up hook loads first.
-        preloads = (path for finder in sys.meta_path for path in getattr(finder, "doctor_preloads", ()))
-        self._preloads = _by_name(map(native.slashed, preloads))
 
     def add(self, package: Facts, entries: Entries) -> None:
         name, row = package["name"], self._table.get(package["name"], {})
@@ -102,19 +99,32 @@ class PackageLoads:
     def _add_listed(self, package: Facts, opens: Facts) -> None:
         """The libraries that its row in the table says it opens. Those rows describe Linux."""
 
+    def _preloads(self, name: str) -> dict[str, str]:
+        """What a fix's start-up hook loads before this package. CUDA's libraries also serve a framework's plug-ins."""
+        paths = []
+        hooks: list[Any] = [finder for finder in sys.meta_path if hasattr(finder, "doctor_preloads")]
+        for hook in hooks:
+            # A hook of format 1 does not tell its module.
+            module = getattr(hook, "module", "")
+            is_own = re.search(rf"-packages/{module}\b", "\n".join(self._files.get(name, ())))
+            paths += [
+                path for path in map(native.slashed, hook.doctor_preloads) if is_own or is_nvidias(path)
+            ]
+        return _by_name(paths)
+
     def _at_hand(self, package: Facts) -> dict[str, str]:
         """NVIDIA's wheels are off the loader's path. A package finds them if it knows of them, or if torch has."""
         needs = (re.split(r"[^\w.-]", line)[0].lower() for line in package["requires"] if "extra" not in line)
         inherited = (line for need in needs if need != "torch" for line in self._requires.get(need, ()))
-        lines = [*package["requires"], *inherited]
+        lines, preloads = [*package["requires"], *inherited], self._preloads(package["name"])
         if package["name"].startswith("nvidia-") or _NVIDIAS_WHEELS.search("\n".join(lines)):
             unnumbered = {f"{stem(name)}.so": path for name, path in self._in_wheels.items()}
-            return {**self._in_packages, **unnumbered, **self._in_wheels, **self._preloads}
+            return {**self._in_packages, **unnumbered, **self._in_wheels, **preloads}
         by_torch = self._with_torch.loaded if self._with_torch else {}
         loaded = {
             name: each.path for name, each in by_torch.items() if is_nvidias(name) and "libcudnn_" not in name
         }
-        return {**self._in_packages, **loaded, **self._preloads}
+        return {**self._in_packages, **loaded, **preloads}
 
 
 class Loads(PackageLoads):
@@ -122,7 +132,7 @@ class Loads(PackageLoads):
         super().__init__(facts, files, table)
         self._start = self.plain = Process(sys.executable, os.environ)
         self._before = {loaded for loaded in self._start.loaded.values() if loaded.via != "LD_PRELOAD"}
-        for path in [*self._preloads.values()] * 2:
+        for path in [*self._preloads("torch").values()] * 2:
             self._start = self._start.try_open(path) or self._start
 
     def _load_torch(self, folder: str, module: str) -> Facts:
@@ -153,7 +163,7 @@ class Loads(PackageLoads):
         homes = [os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), "/usr/local/cuda"]
         folders = [*(f"{home}/lib64" for home in homes if home), f"{sys.prefix}/lib"]
         process.at_hand = {n: f"{f}/{n}" for f in folders for n in names if os.path.exists(f"{f}/{n}")}
-        in_wheels = self._at_hand(package) if cuda is None else {**self._in_wheels, **self._preloads}
+        in_wheels = self._at_hand(package) if cuda is None else {**self._in_wheels, **self._preloads(name)}
         process.at_hand.update(in_wheels)
         found: Facts = {"problems": [], "shadows": [], "runtimes": []}
         for library in names:

@@ -10,7 +10,7 @@ _MODULES = {
     "hooks": ("set_variable", "unset_variable", "preload", "bridge", "xformers_switch", "mineru_pipeline"),
     "packages": ("install", "install_builds", "match_torch"),
     "tools": ("install_tool", "write_tool"),
-    "toolkits": ("install_compiler", "install_toolkit"),
+    "toolkits": ("install_compiler", "install_libraries", "install_toolkit"),
 }
 
 

@@ -1,14 +1,16 @@
-"""Plans the steps that put programs from conda-forge among the tools."""
+"""Plans the steps that put programs and libraries from conda-forge among the tools."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from doctor.knowledge import table
 from doctor.knowledge.libraries import wheel_for
 from doctor.model.snapshot.environment import Environment
-from doctor.model.steps import InstallCompiler, InstallToolkit
+from doctor.model.steps import InstallCompiler, InstallLibraries, InstallToolkit, Preload
 from doctor.repair import conda_forge
 from doctor.repair.change import Change, StepContext
+from doctor.repair.steps.hooks import preload
 
 
 def install_compiler(step_context: StepContext, step: InstallCompiler) -> Change:
@@ -16,6 +18,17 @@ def install_compiler(step_context: StepContext, step: InstallCompiler) -> Change
     folder = step_context.tool_folder(step.name)
     packages = conda_forge.resolve(step_context, table("toolkits")["compiler_packages"])
     return conda_forge.change(step_context, packages, folder, [f"Unpack gcc from conda-forge into {folder}"])
+
+
+def install_libraries(step_context: StepContext, step: InstallLibraries) -> Change:
+    """Puts what the system lacks beside the environment, which needs no root."""
+    folder = step_context.tool_folder(f"system-libraries-{step.package}")
+    names = sorted({table("libraries")["conda"][name] for name in step.libraries})
+    paths = [f"{folder}/lib/{name}" for name in step.libraries]
+    hook = preload(step_context, Preload(paths, step.module, step.package))
+    lines = [f"Unpack {' '.join(names)} from conda-forge into {folder}", *hook.lines]
+    files = conda_forge.change(step_context, conda_forge.resolve(step_context, names), folder, lines)
+    return replace(files, stage=lambda agent: files.stage(agent) | hook.stage(agent), notes=hook.notes)
 
 
 def install_toolkit(step_context: StepContext, step: InstallToolkit) -> Change:
