@@ -5,10 +5,15 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from doctor.progress import Progress
+from doctor.projects.checkouts.dates import date_of
+from doctor.projects.checkouts.interpreters import make_environment
 from doctor.remote.system.rights import NOBODY
+from tests.support.checkouts import commit
 from tests.support.command import doctor
 from tests.support.small import SmallEnvironment
 
@@ -77,3 +82,33 @@ def test_a_fix_leaves_files_with_the_environments_owner(shared):
     assert [entry["outcome"] for entry in result.target()["applied"]] == ["fixed"], result
     assert {path.lstat().st_uid for path in shared.folder.rglob("*")} == {ALICE}
     assert not any(line.endswith(" 0") for line in shared.ran())
+
+
+def test_another_users_clone_has_the_date_of_its_commit(shared, monkeypatch):
+    (clone := shared.folder.with_name("clone")).mkdir()
+    monkeypatch.chdir(clone)
+    commit({"app.py": ""}, day=3)
+    subprocess.run(["chown", "-R", str(ALICE), clone], check=True)
+    assert f"{date_of(clone)[0]:%F}" == "2024-01-04"
+    monkeypatch.setenv("PATH", str(clone))
+    assert "git cannot read its commits" in date_of(clone)[1]
+
+
+@pytest.mark.parametrize(("owner", "chosen"), [(0, "home"), (ALICE, "doctor")])
+def test_a_new_environment_gets_a_python_that_the_folders_owner_can_run(shared, monkeypatch, owner, chosen):
+    top, system = shared.folder.parent, Path("/usr/bin/python3").resolve()
+    version = system.name.removeprefix("python")
+    (top / "home").mkdir(0o700)
+    for folder in (top / "home", top / f"doctor/python-{version}"):
+        (folder / "bin").mkdir(parents=True)
+        shutil.copy(system, folder / "bin/python")
+    for name in ("sh", "rm"):
+        (top / "home/bin" / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(top / "home/bin"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(top))
+    monkeypatch.setenv("PYENV_ROOT", str(top))
+    monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(top / "none"))
+    (project := top / "project").mkdir()
+    os.chown(project, owner, owner)
+    make_environment(SimpleNamespace(progress=Progress()), version, project / ".venv")
+    assert (project / ".venv/bin/python").resolve().is_relative_to(top / chosen)

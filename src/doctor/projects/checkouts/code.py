@@ -121,6 +121,8 @@ class Code:
         waiting = [*([] if is_script else filter(Path.is_file, above)), entry.file]
         seen, patched = set(waiting), set[str]()
         usual = entry.file.parent if is_script else self.folder
+        if not is_script:
+            entry.path = next((root for root in self._roots[1:] if root in entry.file.parents), None)
         for file in waiting:
             if (uses := self._read(file)) is None:
                 entry.unread.append(str(file.relative_to(self.folder)))

@@ -17,7 +17,8 @@ def date_of(folder: Path) -> tuple[datetime, str]:
         return datetime.fromisoformat(day), "the last commit to its code"
     times = (path.stat().st_mtime for path in files_in(folder) if any(map(path.match, CODE)))
     newest = datetime.fromtimestamp(max(times, default=folder.stat().st_mtime), UTC)
-    return min(newest, datetime.now(UTC)), "its newest file"
+    doubt = ", since git cannot read its commits. --as-of names another" if (folder / ".git").exists() else ""
+    return min(newest, datetime.now(UTC)), f"its newest file{doubt}"
 
 
 def files_in(folder: Path) -> Iterator[Path]:

@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import stat
 from contextlib import suppress
 from pathlib import Path
 
 from doctor.model.errors import DoctorError
+from doctor.remote.system import rights
 from doctor.repair.building.toolchain import from_conda_forge
 from doctor.repair.change import StepContext
 from doctor.repair.scratch import scratch_folder
@@ -15,7 +17,7 @@ _SECONDS = 1800
 
 
 def make_environment(step_context: StepContext, version: str, prefix: Path) -> None:
-    python = _find(version) or _from_uv(step_context, version) or _from_conda_forge(step_context, version)
+    python = _python(step_context, version, rights.user_for([str(prefix.parent)]) is not None)
     step_context.progress.step(f"Making {prefix} with {python}")
     try:
         prefix.mkdir()
@@ -29,30 +31,32 @@ def make_environment(step_context: StepContext, version: str, prefix: Path) -> N
         raise
 
 
-def _find(version: str) -> str | None:
-    with suppress(DoctorError):
-        return _uv("python", "find", "--system", "--no-project", version).strip()
+def _python(step_context: StepContext, version: str, is_for_another: bool) -> Path:
+    """As root, doctor runs it as the project's owner, who cannot enter root's home."""
+
+    def is_usable(path: Path) -> bool:
+        above = (folder for folder in path.resolve().parents if folder.is_dir())
+        return not is_for_another or all(folder.stat().st_mode & stat.S_IXOTH for folder in above)
+
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "doctor")
+    own = (data if is_usable(data) else Path("/usr/local/share/doctor")) / f"python-{version}"
     # uv sees only the version that pyenv has made current.
-    versions = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")
-    found = (*sorted(versions.glob(f"{version}.*/bin/python")), _own_folder(version) / "bin/python")
-    return next((str(path) for path in found if path.is_file()), None)
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")
+    found = [*_of_uv(version), *sorted(pyenv.glob(f"{version}.*/bin/python")), *own.glob("bin/python")]
+    if python := next(filter(is_usable, found), None):
+        return python
+    if not is_for_another:
+        step_context.progress.step(f"Downloading Python {version}")
+        with suppress(DoctorError, IndexError):
+            _uv("python", "install", "--no-bin", version, downloads=True)
+            return _of_uv(version)[0]
+    return from_conda_forge(step_context, own.name, [f"python {version}.*"], own) / "bin/python"
 
 
-def _from_uv(step_context: StepContext, version: str) -> str | None:
-    step_context.progress.step(f"Downloading Python {version}")
+def _of_uv(version: str) -> list[Path]:
     with suppress(DoctorError):
-        _uv("python", "install", "--no-bin", version, downloads=True)
-    return _find(version)
-
-
-def _from_conda_forge(step_context: StepContext, version: str) -> str:
-    folder = _own_folder(version)
-    return str(from_conda_forge(step_context, folder.name, [f"python {version}.*"], folder) / "bin/python")
-
-
-def _own_folder(version: str) -> Path:
-    data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
-    return Path(data, "doctor", f"python-{version}")
+        return [Path(_uv("python", "find", "--system", "--no-project", version).strip())]
+    return []
 
 
 def _uv(*arguments: str, downloads: bool = False) -> str:

@@ -9,7 +9,7 @@ from doctor.repair.wheels.indexes import index_settings
 
 def write_lock(environment: Environment, run: str) -> str | None:
     """Beside the run's journal. Gives its path, unless it cannot be written."""
-    lines = ["# Install with --no-deps: a pin that the GPU cannot work with has given way."]
+    lines = ["# Install with --no-deps: a pin that the GPU cannot work with may have given way."]
     torch, index = environment.package("torch"), index_settings().torch_index
     if torch and index and (variant := torch.version.partition("+")[2]):
         lines += [

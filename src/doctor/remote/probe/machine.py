@@ -150,7 +150,12 @@ def _environment(facts: Facts, launch: Launch, request: Facts) -> Facts:
             asked = {**request.get("environment", {}), "table": request["table"]}
             outcome = launch.call("doctor.remote.probe.environment:main", asked, seconds)
     except OSError as error:
-        return {**facts, "unreadable": f"{python} cannot be run: {describe(error)}."}
+        who = (
+            ""
+            if launch.user is None
+            else f" as user {launch.user}, who can change it and so runs it for root"
+        )
+        return {**facts, "unreadable": f"{python} cannot be run{who}: {describe(error)}."}
     replies = outcome.replies
     if not replies or not isinstance(replies[-1], dict):
         return {**facts, "unreadable": f"{python} {outcome.failure}."}

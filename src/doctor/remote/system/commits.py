@@ -8,6 +8,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from doctor.remote.system import native, rights
+
 # A later change to the README says nothing about the versions that the code works with.
 CODE = ("*.py", "*.txt", "*.toml", "*.lock", "*.cfg", "env*.y*ml")
 
@@ -17,6 +19,10 @@ def last_commit(folder: str, patterns: Sequence[str] = CODE) -> str:
     command = ["git", "-C", folder, "rev-list", "-1", "--timestamp", "HEAD", "--", *patterns]
     with suppress(OSError, ValueError, IndexError, OverflowError, subprocess.SubprocessError):
         variables = {**os.environ, "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
-        output = subprocess.run(command, capture_output=True, timeout=30, env=variables).stdout
+        # git refuses root another user's repository, as in a container with a mounted clone.
+        owner = os.stat(folder).st_uid if native.user_id() == 0 else 0
+        as_owner = rights.popen_arguments(owner or None)
+        variables.update({"HOME": rights.home_of(owner)} if owner else {})
+        output = subprocess.run(command, capture_output=True, timeout=30, env=variables, **as_owner).stdout
         return time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(int(output.split()[0])))
     return ""
