@@ -26,7 +26,7 @@ def building(dated, tmp_path):
     commit({"requirements.txt": "lib\nslow\n", "app.py": "import lib, slow\n"})
     with subprocess.Popen([DOCTOR, "install", ".", *GPU], stdout=subprocess.DEVNULL) as process:
         try:
-            wait_until((tmp_path / "building").exists)
+            assert wait_until((tmp_path / "building").exists)
             yield process
         finally:
             (tmp_path / "go").touch()
