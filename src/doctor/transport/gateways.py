@@ -11,7 +11,7 @@ from ClusterShell.Event import EventHandler
 from ClusterShell.NodeSet import NodeSet
 from ClusterShell.Propagation import RouteResolvingError
 from ClusterShell.Task import TimeoutError as TaskTimeoutError
-from ClusterShell.Task import task_self, task_terminate
+from ClusterShell.Task import task_terminate
 from ClusterShell.Topology import TopologyError
 from ClusterShell.Worker.Tree import TreeWorker
 
@@ -25,7 +25,7 @@ from doctor.transport.replies import Pieces
 from doctor.transport.ssh import ssh_transport
 from doctor.transport.ssh_connection import OPTIONS, unshared_command
 from doctor.transport.ssh_failures import Silence
-from doctor.transport.sweep import OnReply, Question
+from doctor.transport.sweep import OnReply, Question, own_task
 from doctor.transport.topology import route_to, topology
 
 _PYTHON = "CLUSTERSHELL_GW_PYTHON_EXECUTABLE"
@@ -43,7 +43,7 @@ def sweep_behind(names: Sequence[str], question: Question, on_reply: OnReply) ->
     # The last gateway runs this for each host. It keeps doctor's limits there, where ClusterShell has none.
     relay = f"exec {python} {shlex.join([*payload.script('relay'), settings, *ssh])}"
     command = relay.replace("%", "%%").replace(f"{mark}-host", "%h")
-    task = task_self()
+    task = own_task()
     hosts = _Hosts(names, payload.pack(question.entry, question.request), seconds, on_reply)
     try:
         task.topology = topology()

@@ -5,6 +5,7 @@ Its own ssh client buffers a line without limit and sends input at once, so each
 
 import os
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,6 +30,7 @@ _STAYING = '"$@" && exec cat >/dev/null'
 _KEPT_ERRORS = 2**16
 _FILES_PER_HOST = 8
 _REPLY = f"\n{MARKER}".encode()
+_making_task = threading.Lock()
 # Hears a host's name, and its reply or the TransportError that stands for it.
 OnReply = Callable[[str, Any], None]
 
@@ -41,9 +43,15 @@ class Question(Frozen):
     fanout: int
 
 
+def own_task() -> Any:
+    """This thread's. While one thread imports ClusterShell's worker, another would take the half-loaded module."""
+    with _making_task:
+        return task_self()
+
+
 def sweep(names: Sequence[str], question: Question, on_reply: OnReply) -> None:
     allow_open_files(_FILES_PER_HOST * len(names))
-    task = task_self()
+    task = own_task()
     try:
         task.set_info("fanout", question.fanout)
         task.schedule(_Hosts(names, question, on_reply))
