@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -85,6 +86,8 @@ def test_an_index_that_goes_away_is_named_and_nothing_changes(python, paused, in
     before = listing(python.parents[1])
     with paused("try") as (process, waiting):
         index.close()
+        # With what the try has left in uv's cache, the fix would not need the index.
+        shutil.rmtree(index.variables["UV_CACHE_DIR"])
         waiting.unlink()
         said = process.communicate()[1]
     assert (process.returncode, listing(python.parents[1])) == (1, before), said
