@@ -208,7 +208,7 @@ def _run(
         raise UnresolvableError(why_no_solution(completed.errors), completed.errors)
     if not re.search(r"Failed to fetch|error sending request", completed.errors):
         raise DoctorError(f"The download failed: {reason}")
-    if found := re.search(r"(?s)`(http[^`]+)`.*(?:cause|Caused by): ([^\n]+)", completed.errors):
+    if found := re.search(r"(?s)(http[^`\s)]+).*(?:cause|Caused by): ([^\n]+)", completed.errors):
         reason = f"{found[1]} cannot be fetched ({found[2].strip()})."
     raise IndexUnreachableError(f"The download failed: {reason}")
 
