@@ -27,8 +27,10 @@ def assert_same_or_unknown(result, errors):
     elif not errors:
         assert not result.causes(), result
     elif set(result.causes()) != set(errors):
-        assert set(result.causes()) <= set(errors) and result.code in (1, 3), result
-        assert any(unknown["needed"] for unknown in target["unknowns"]), result
+        # A source package is only a note beside the GPU's verdict.
+        has_source = any(" has no wheel for " in unknown["why"] for unknown in target["unknowns"])
+        assert set(result.causes()) <= set(errors) and (has_source or result.code in (1, 3)), result
+        assert has_source or any(unknown["needed"] for unknown in target["unknowns"]), result
 
 
 @pytest.mark.real
