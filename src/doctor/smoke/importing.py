@@ -1,6 +1,5 @@
 """Finds the packages that a change of others may break, and whether each of them can be imported."""
 
-from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
@@ -12,15 +11,14 @@ _SECONDS = 3600
 
 def affected_by(changed: Collection[str], interpreter: Interpreter) -> set[str]:
     """The changed packages, and all that require or import one of them, directly or not."""
-    installed, required_by = Installed(interpreter.environment), defaultdict(set)
-    for need in installed.closure_needs(*installed.packages):
-        required_by[need.name].add(need.owner.name)
+    installed = Installed(interpreter.environment)
 
     def with_dependents(names: Collection[str]) -> set[str]:
         found, waiting = set(names), list(names)
         for name in waiting:
-            waiting += required_by[name] - found
-            found |= required_by[name]
+            new = installed.requirers.get(name, set()) - found
+            waiting += new
+            found |= new
         return found
 
     declared = with_dependents(changed)

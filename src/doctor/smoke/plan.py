@@ -112,9 +112,6 @@ def _not_bypassed(environment: Environment) -> list[str]:
 def _asked_for(environment: Environment) -> list[str]:
     """The packages that use the GPU stack and that nothing else needs. uv does not record which were asked for."""
     installed = Installed(environment)
-    needed = {
-        need.name for need in installed.closure_needs(*installed.packages) if need.name != need.owner.name
-    }
     stack = {name for name in installed.packages if known(name).role in ("framework", "compiler")}
 
     def uses_stack(name: str) -> bool:
@@ -125,7 +122,7 @@ def _asked_for(environment: Environment) -> list[str]:
     return [
         name
         for name, package in sorted(installed.packages.items())
-        if name not in needed and not package.editable and uses_stack(name)
+        if name not in installed.requirers and not package.editable and uses_stack(name)
         if not known(name).module or name in _in_use(environment)
     ]
 

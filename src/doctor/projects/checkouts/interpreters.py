@@ -42,21 +42,22 @@ def _python(step_context: StepContext, version: str, is_for_another: bool) -> Pa
     own = (data if is_usable(data) else Path("/usr/local/share/doctor")) / f"python-{version}"
     # uv sees only the version that pyenv has made current.
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")
-    found = [*_of_uv(version), *sorted(pyenv.glob(f"{version}.*/bin/python")), *own.glob("bin/python")]
-    if python := next(filter(is_usable, found), None):
+    found = [_of_uv(version), *sorted(pyenv.glob(f"{version}.*/bin/python")), own / "bin/python"]
+    if python := next((path for path in found if path and path.is_file() and is_usable(path)), None):
         return python
     if not is_for_another:
         step_context.progress.step(f"Downloading Python {version}")
-        with suppress(DoctorError, IndexError):
+        with suppress(DoctorError):
             _uv("python", "install", "--no-bin", version, downloads=True)
-            return _of_uv(version)[0]
+        if python := _of_uv(version):
+            return python
     return from_conda_forge(step_context, own.name, [f"python {version}.*"], own) / "bin/python"
 
 
-def _of_uv(version: str) -> list[Path]:
+def _of_uv(version: str) -> Path | None:
     with suppress(DoctorError):
-        return [Path(_uv("python", "find", "--system", "--no-project", version).strip())]
-    return []
+        return Path(_uv("python", "find", "--system", "--no-project", version).strip())
+    return None
 
 
 def _uv(*arguments: str, downloads: bool = False) -> str:

@@ -20,9 +20,9 @@ def last_commit(folder: str, patterns: Sequence[str] = CODE) -> str:
     with suppress(OSError, ValueError, IndexError, OverflowError, subprocess.SubprocessError):
         variables = {**os.environ, "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
         # git refuses root another user's repository, as in a container with a mounted clone.
-        owner = os.stat(folder).st_uid if native.user_id() == 0 else 0
-        as_owner = rights.popen_arguments(owner or None)
-        variables.update({"HOME": rights.home_of(owner)} if owner else {})
+        as_owner = {}
+        if native.user_id() == 0 and (owner := os.stat(folder).st_uid):
+            as_owner, variables["HOME"] = rights.popen_arguments(owner), rights.home_of(owner)
         output = subprocess.run(command, capture_output=True, timeout=30, env=variables, **as_owner).stdout
         return time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(int(output.split()[0])))
     return ""
